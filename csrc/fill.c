@@ -1,0 +1,136 @@
+/* Shares a fill among threads. They start and end inside the call, so a fork leaves nothing to
+ * repair, and they take work from one counter, so a thread that fails to start is not missed. */
+#define _DEFAULT_SOURCE
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "blocks.h"
+#include "environment.h"
+#include "initfast.h"
+#include "pages.h"
+
+enum {
+    MAX_THREADS = 256,
+    VALUES_PER_THREAD = 1 << 18, /* several times the cost of starting one */
+    STREAMING_BYTES = 24 << 20,  /* less than this may still be in a cache when it is next used */
+};
+
+typedef struct {
+    const initfast_plan *plan;
+    initfast_key key;
+    const backend *backend;
+    blocking cut;
+    bool may_stream;
+    uint64_t turn; /* successive blocks that a thread takes at once */
+    atomic_uint_fast64_t next_block;
+    atomic_bool stopped;
+} job;
+
+void initfast_add_axis(initfast_destination *to, initfast_axis axis) {
+    if (axis.extent == 1) return;
+    if (to->axes) {
+        initfast_axis *outer = &to->axis[to->axes - 1];
+        if (outer->step == axis.step * axis.extent &&
+            (uint64_t)outer->stride == (uint64_t)axis.stride * axis.extent) {
+            axis.extent *= outer->extent;
+            to->axes--;
+        }
+    }
+    to->axis[to->axes++] = axis;
+}
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static initfast_status work(job *j, int (*interrupted)(void)) {
+    char *scratch = NULL;
+    if (j->cut.scratch_bytes && !(scratch = malloc(j->cut.scratch_bytes + CACHE_LINE))) {
+        return INITFAST_NO_MEMORY;
+    }
+    char *aligned = scratch ? scratch + -(uintptr_t)scratch % CACHE_LINE : NULL;
+    writer w;
+    w.plan = j->plan;
+    w.key = j->key;
+    w.kernel = j->backend->kernel[j->plan->kind][j->plan->format];
+    w.waiting_bytes = 0;
+    w.free_stage = 0;
+
+    if (j->cut.count == 1) interrupted = NULL;
+    double asked = interrupted ? seconds() : 0;
+    for (uint64_t block = 0, end = 0; !j->stopped; block++) {
+        if (block == end) end = (block = atomic_fetch_add(&j->next_block, j->turn)) + j->turn;
+        if (block >= j->cut.count) break;
+        initfast_environment callers;
+        initfast_enter_default(&callers);
+        initfast_fill_block(&j->cut, block, &w, aligned, j->may_stream);
+        initfast_leave_default(&callers);
+        if (interrupted && seconds() > asked + 0.1) {
+            j->stopped = interrupted();
+            asked = seconds();
+        }
+    }
+    free(scratch);
+    return j->stopped ? INITFAST_INTERRUPTED : INITFAST_DONE;
+}
+
+static void *help(void *j) {
+    work(j, NULL);
+    return NULL;
+}
+
+/* Huge pages over a view with gaps would commit memory that it does not use. */
+static void prepare_pages(const initfast_destination *to, size_t size, uint64_t bytes) {
+    int64_t lowest = 0, highest = 0;
+    for (int i = 0; i < to->axes; i++) {
+        int64_t reach = (int64_t)(to->axis[i].extent - 1) * to->axis[i].stride;
+        *(reach < 0 ? &lowest : &highest) += reach;
+    }
+    if (highest - lowest + size == bytes) initfast_prefer_huge_pages(to->data + lowest, bytes);
+}
+
+initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
+                              const initfast_destination *to, int threads,
+                              int (*interrupted)(void)) {
+    size_t size = format_size(plan->format);
+    initfast_destination single;
+    if (to->axes == 0) {
+        single = *to;
+        single.axis[single.axes++] = (initfast_axis){1, 1, (int64_t)size};
+        to = &single;
+    }
+    uint64_t values = 1;
+    for (int i = 0; i < to->axes; i++) values *= to->axis[i].extent;
+    if (values == 0) return INITFAST_DONE;
+    if (values * size >= HUGE_PAGE) prepare_pages(to, size, values * size);
+
+    if (threads > MAX_THREADS) threads = MAX_THREADS;
+    /* Starting n threads takes the caller n times as long as starting one. */
+    while (threads > 1 && (uint64_t)threads * (threads + 6) > 8 * (values / VALUES_PER_THREAD))
+        threads--;
+    /* Turns shrink to a few for each thread, but a thread should have its huge pages to itself. */
+    uint64_t turn_values = 2 * HUGE_PAGE / size;
+    while (threads > 1 && turn_values * 8 * threads > values) turn_values /= 2;
+
+    job j;
+    j.plan = plan;
+    j.key = key;
+    j.backend = initfast_current_backend();
+    j.may_stream = j.backend->streams && values * size >= STREAMING_BYTES;
+    initfast_cut(&j.cut, to, size, turn_values);
+    j.turn = threads > 1 ? 1 + turn_values / (values / j.cut.count + 1) / 2 : j.cut.count;
+    atomic_init(&j.next_block, 0);
+    atomic_init(&j.stopped, false);
+
+    pthread_t helpers[MAX_THREADS];
+    int started = 0;
+    while (started < threads - 1 && pthread_create(&helpers[started], NULL, help, &j) == 0)
+        started++;
+    initfast_status status = work(&j, interrupted);
+    while (started) pthread_join(helpers[--started], NULL);
+    return status;
+}

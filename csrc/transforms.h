@@ -1,0 +1,135 @@
+/* Random words to standard draws, in the operations and order that docs/stream.md fixes.
+ * Each function takes WAYS vectors step by step, as one alone would wait on its own results. */
+#ifndef INITFAST_TRANSFORMS_H
+#define INITFAST_TRANSFORMS_H
+
+#include "philox.h"
+#include "polynomials.h"
+
+#ifndef WAYS
+#define WAYS 4
+#endif
+
+INLINE void horner(vf sum[WAYS], const vf x[WAYS], const float *coefficients, int terms) {
+    EACH(i, WAYS) sum[i] = splat(coefficients[terms - 1]);
+    EACH(k, terms - 1) {
+        EACH(i, WAYS) sum[i] = fused(sum[i], x[i], splat(coefficients[terms - 2 - k]));
+    }
+}
+
+/* Four signed 24-bit integers from every three words, each times 2^8. */
+INLINE void uniform_cells(vf rows[TILE_ROWS], vu words[3][4]) {
+    EACH(w, 4) {
+        vu a = words[0][w], b = words[1][w], c = words[2][w];
+        rows[4 * w] = from_signed(a & 0xFFFFFF00);
+        rows[4 * w + 1] = from_signed(b & 0xFFFFFF00);
+        rows[4 * w + 2] = from_signed(join_halves(c, a << 8));
+        rows[4 * w + 3] = from_signed(join_halves(c << 16, b << 8));
+    }
+}
+
+/* The middles of 2^24 cells of (-1, 1). Exact. */
+INLINE void cell_middles(vf rows[TILE_ROWS]) {
+    EACH(r, TILE_ROWS) rows[r] = fused(rows[r], splat(0x1p-31f), splat(0x1p-24f));
+}
+
+/* -2^47 ln(u), given how far u's bit pattern lies below 1's. That distance is a piecewise linear
+ * logarithm, exact near 1, and LOG_BEND adds the curve. The constant keeps u = 1 off zero. */
+INLINE void scaled_log(vf log[WAYS], const vu below_one[WAYS]) {
+    vf fraction[WAYS], bend[WAYS];
+    EACH(i, WAYS) fraction[i] = from_signed(below_one[i] & 0x7FFFFF);
+    horner(bend, fraction, LOG_BEND, TERMS(LOG_BEND));
+    EACH(i, WAYS) bend[i] = fused(bend[i], fraction[i], splat(0x1p21f));
+    EACH(i, WAYS) log[i] = fused(from_signed(below_one[i]), splat(0x1p23f * TWO_LN_2), bend[i]);
+}
+
+/* 2^23 times the radius of bits 1 to 28, signed by bit 0. Setting the other bits leaves an odd
+ * negative integer: -2^29 times the middle of a cell of (0, 1). The largest radius is 6.3406. */
+INLINE void signed_radius(vf radius[WAYS], const vu word[WAYS]) {
+    vu below_one[WAYS];
+    EACH(i, WAYS)
+        below_one[i] = as_bits(splat(-0x1p29f)) - as_bits(from_signed(word[i] | 0xE0000001));
+    scaled_log(radius, below_one);
+    EACH(i, WAYS) radius[i] = as_float(as_bits(root(radius[i])) | word[i] << 31);
+}
+
+/* 2^-23 times the cosine and sine at the middle of one of 2^19 cells of a half turn. */
+INLINE void direction(vf cosine[WAYS], vf sine[WAYS], const vu cell[WAYS]) {
+    vf x[WAYS], square[WAYS];
+    EACH(i, WAYS) x[i] = fused(from_signed(cell[i]), splat(0x1p-18f), splat(0x1p-19f - 1));
+    EACH(i, WAYS) square[i] = x[i] * x[i];
+    horner(cosine, square, COSINE, TERMS(COSINE));
+    horner(sine, square, SINE, TERMS(SINE));
+    EACH(i, WAYS) sine[i] = sine[i] * x[i];
+}
+
+/* Box-Muller. Words a and b each give a pair its radius and three bits of angle; c gives each
+ * sixteen more. */
+INLINE void normal_rows(vf rows[TILE_ROWS], vu words[3][4]) {
+    vf radius[TILE_ROWS / 2];
+    vu own[TILE_ROWS / 2];
+    EACH(pair, TILE_ROWS / 2) own[pair] = words[pair % 2][pair / 2];
+    EACH(group, TILE_ROWS / 2 / WAYS) signed_radius(radius + group * WAYS, own + group * WAYS);
+    EACH(group, TILE_ROWS / 2 / WAYS) {
+        vu cell[WAYS];
+        vf cosine[WAYS], sine[WAYS];
+        EACH(i, WAYS) {
+            int pair = group * WAYS + i;
+            vu shared = words[2][pair / 2];
+            cell[i] = join_halves(own[pair] >> 13, pair % 2 ? shared : shared >> 16);
+        }
+        direction(cosine, sine, cell);
+        EACH(i, WAYS) {
+            int pair = group * WAYS + i;
+            rows[2 * pair] = radius[pair] * cosine[i];
+            rows[2 * pair + 1] = radius[pair] * sine[i];
+        }
+    }
+}
+
+/* The inverse distribution function, in place, for an interval around zero within 2.6. */
+INLINE void truncate_centre(vf draw[WAYS], const initfast_plan *plan) {
+    vf x[WAYS], log[WAYS], ratio[WAYS];
+    vu below_one[WAYS];
+    EACH(i, WAYS) x[i] = fused(draw[i], splat(plan->mass), splat(plan->origin));
+    EACH(i, WAYS) below_one[i] = as_bits(splat(1)) - as_bits(fused(-x[i], x[i], splat(1)));
+    scaled_log(log, below_one);
+    EACH(i, WAYS) log[i] = log[i] * 0x1p-49f;
+    horner(ratio, log, QUANTILE, TERMS(QUANTILE));
+    EACH(i, WAYS) draw[i] = ratio[i] * x[i];
+}
+
+/* The same for any interval, from 48 bits. It gives the distance from the interval's densest
+ * point, times `depth`, and subtracts nothing large, so narrow and far intervals keep precision. */
+INLINE void truncate_tail(vf draw[WAYS], const vf extra[WAYS], const initfast_plan *plan) {
+    vf inside[WAYS], fraction[WAYS], octaves[WAYS], ratio[WAYS], slope[WAYS];
+    vf shrink[WAYS], centred[WAYS];
+    EACH(i, WAYS) {
+        vf up = fused(extra[i], splat(0x1p-25f), fused(draw[i], splat(0.5f), splat(0.5f)));
+        vf down = fused(extra[i], splat(-0x1p-25f), fused(draw[i], splat(-0.5f), splat(0.5f)));
+        vf beyond = smaller(fused(up, splat(plan->mass), splat(plan->below)),
+                            fused(down, splat(plan->mass), splat(plan->above)));
+        inside[i] = fused(up, splat(plan->mass), splat(plan->origin));
+        /* beyond = 1 - |inside|; the logarithm is taken from whichever is smaller. */
+        vf size = as_float(as_bits(inside[i]) & 0x7FFFFFFF);
+        vu below_one = as_bits(splat(1)) - as_bits(beyond);
+        fraction[i] =
+            if_less(size, splat(0.5f), size, from_signed(below_one & 0x7FFFFF) * 0x1p-24f);
+        octaves[i] = if_less(size, splat(0.5f), splat(0), from_signed(below_one >> 23));
+    }
+    horner(ratio, fraction, LOG_RATIO, TERMS(LOG_RATIO));
+    EACH(i, WAYS) {
+        vf log = fused(ratio[i], fraction[i], octaves[i] * TWO_LN_2);
+        vf growth = root(fused(log, splat(plan->curvature), splat(1)));
+        draw[i] = log / (growth + 1.0f);
+        shrink[i] = 8.0f / fused(growth, splat(plan->depth), splat(3));
+        centred[i] = shrink[i] - 1.0f;
+    }
+    horner(slope, centred, plan->slope, SLOPE_TERMS);
+    EACH(i, WAYS) {
+        vf distance = draw[i] * fused(slope[i], shrink[i], splat(1));
+        draw[i] = as_float(as_bits(distance) | (as_bits(inside[i]) & 0x80000000));
+    }
+}
+
+#endif

@@ -1,0 +1,91 @@
+"""Checks that turn what callers pass into plain values, or an error that names the argument."""
+
+import math
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, SupportsIndex
+
+Shape = tuple[int, ...]
+ShapeLike = SupportsIndex | Sequence[SupportsIndex]
+
+MAX_ELEMENTS = 2**60  # a position's top four bits name its use
+
+
+def _is_bool(value: object) -> bool:
+    return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
+
+
+def integer(value: Any, name: str, least: int | None = None) -> int:
+    if type(value) is not int:
+        try:
+            if _is_bool(value):
+                raise TypeError
+            value = operator.index(value)
+        except TypeError:
+            raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if least is not None and value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return value  # type: ignore[no-any-return]
+
+
+def extended_real(value: Any, name: str) -> float:
+    """Return a float that may be infinite but is not NaN."""
+    if type(value) is not float:
+        if isinstance(value, tuple | list) or getattr(value, "ndim", 0):
+            raise TypeError(f"{name} must be one number; pass a shape as size=, an array as out=")
+        is_complex = "complex" in str(getattr(value, "dtype", ""))
+        if not hasattr(value, "__float__") or isinstance(value, str | bytes) or is_complex:
+            raise TypeError(f"{name} must be a real number, not {value!r}")
+        try:
+            value = float(value)
+        except OverflowError:
+            raise ValueError(f"{name} is too large for a float") from None
+    if value != value:
+        raise ValueError(f"{name} must not be NaN")
+    return value or 0.0  # plans are cached by value, and the two zeros are equal
+
+
+def real(value: Any, name: str) -> float:
+    number = extended_real(value, name)
+    if math.isinf(number):
+        raise ValueError(f"{name} must be finite, not {number}")
+    return number
+
+
+def non_negative(value: Any, name: str) -> float:
+    if type(value) is float and 0.0 < value < math.inf:
+        return value
+    number = real(value, name)
+    if number < 0:
+        raise ValueError(f"{name} must not be negative, but is {number}")
+    return number
+
+
+def pair(value: Any, name: str) -> tuple[Any, Any]:
+    try:
+        first, second = value
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a pair of numbers, not {value!r}") from None
+    return first, second
+
+
+def choice(value: Any, name: str, known: Collection[str]) -> str:
+    if isinstance(value, str) and value in known:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"unknown {name} {value!r}; use one of {', '.join(map(repr, known))}")
+
+
+def shape(value: Any, name: str = "size") -> Shape:
+    if type(value) is not tuple:
+        if getattr(value, "ndim", 0) and (value.ndim > 1 or "int" not in str(value.dtype)):
+            raise TypeError(
+                f"{name} must be a shape, not an array; to fill an array, pass it as out=, "
+                "as in initfast.xavier_uniform(out=array)"
+            )
+        is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+        value = value if is_sequence and not isinstance(value, str | bytes) else (value,)
+    extents = tuple([integer(extent, f"each extent of {name}", 0) for extent in value])
+    if math.prod(filter(None, extents)) > MAX_ELEMENTS:
+        raise ValueError(f"{name} {extents} has more than 2**60 elements")
+    return extents

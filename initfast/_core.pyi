@@ -1,0 +1,45 @@
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, final
+
+from numpy.random import BitGenerator
+from numpy.typing import NDArray
+
+_T = TypeVar("_T")
+_Shape = tuple[int, ...]
+# Address, shape, strides, the bytes in a unit of stride, and whether bytes are swapped.
+_Memory = tuple[int, _Shape, Sequence[int], int, bool]
+
+@final
+class Plan:
+    @staticmethod
+    def constant(format: int, value: float) -> Plan: ...
+    @staticmethod
+    def uniform(format: int, low: float, high: float) -> Plan: ...
+    @staticmethod
+    def normal(format: int, loc: float, scale: float) -> Plan: ...
+    @staticmethod
+    def truncated(format: int, loc: float, scale: float, low: float, high: float) -> Plan: ...
+    @staticmethod
+    def sparse_lots() -> Plan: ...
+
+def in_default_environment(function: Callable[..., _T], *arguments: Any) -> _T: ...
+def address(array: NDArray[Any]) -> int: ...
+def fill(
+    plan: Plan,
+    key: tuple[int, int],
+    memory: _Memory,
+    whole: _Shape,
+    start: _Shape | None,
+    threads: int,
+) -> None: ...
+def thin(
+    values: NDArray[Any],
+    format: int,
+    lots: NDArray[Any],
+    zeros_left: NDArray[Any],
+    rows_left: float,
+    smallest: float,
+) -> None: ...
+def next_key(generator: BitGenerator) -> tuple[int, int]: ...
+def backends() -> list[str]: ...
+def use_backend(name: str) -> None: ...

@@ -1,0 +1,170 @@
+"""Which axes of a weight are its inputs and outputs, and the gains of activations."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, SupportsFloat
+
+from . import _arguments, _core
+from ._arguments import Shape, ShapeLike
+
+Axes = int | Sequence[int]
+
+
+def _axes(value: Any, name: str) -> tuple[int, ...]:
+    several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    return tuple(_arguments.integer(axis, name) for axis in (value if several else (value,)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """The roles of a weight's axes. Axes that are not named form the kernel.
+
+    Parameters
+    ----------
+    in_axis, out_axis : int or sequence of int
+        The input and output features.
+    batch_axis : int or sequence of int
+        Axes that stack separate weights, such as experts. They count toward neither fan.
+    groups : int
+        The number of groups of a grouped convolution.
+    group_axis : int, optional
+        The input or output axis that holds all groups' channels; by default `out_axis`.
+
+    Examples
+    --------
+    >>> initfast.fans((8, 2048, 512), initfast.Layout(in_axis=2, out_axis=1, batch_axis=0))
+    (512, 2048)
+    >>> initfast.fans((4, 1, 3, 3), initfast.Layout(in_axis=1, out_axis=0, groups=4))
+    (9, 9)
+    """
+
+    in_axis: Axes
+    out_axis: Axes
+    batch_axis: Axes = ()
+    groups: int = 1
+    group_axis: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("in_axis", "out_axis", "batch_axis"):
+            axes = _axes(getattr(self, name), name)
+            object.__setattr__(self, name, axes[0] if len(axes) == 1 else axes)
+        object.__setattr__(self, "groups", _arguments.integer(self.groups, "groups", 1))
+        if self.group_axis is not None:
+            object.__setattr__(
+                self, "group_axis", _arguments.integer(self.group_axis, "group_axis")
+            )
+
+
+LayoutLike = Layout | Literal["out_in", "in_out"]
+_NAMED = {"out_in": Layout(in_axis=1, out_axis=0), "in_out": Layout(in_axis=-2, out_axis=-1)}
+
+
+def checked_layout(layout: Any) -> Layout | str:
+    return layout if isinstance(layout, Layout) else _arguments.choice(layout, "layout", _NAMED)
+
+
+def as_layout(layout: Any) -> Layout:
+    return layout if isinstance(checked_layout(layout), Layout) else _NAMED[layout]
+
+
+class Roles(NamedTuple):
+    """A layout applied to a shape, whose group axis is split in two: groups, then channels."""
+
+    shape: Shape
+    batch: Shape
+    outputs: Shape
+    inputs: Shape
+    kernel: Shape
+    split: int | None = None  # the axis of groups
+
+    def unsplit(self, axis: int) -> int:
+        """Return the axis of the original shape that holds this one."""
+        return axis - (self.split is not None and axis > self.split)
+
+    def size(self, axes: Shape) -> int:
+        return math.prod(self.shape[axis] for axis in axes)
+
+
+def roles(shape: Shape, layout: Layout | str) -> Roles:
+    spec, ndim = as_layout(layout), len(shape)
+    named = [_axes(axes, "axis") for axes in (spec.batch_axis, spec.out_axis, spec.in_axis)]
+    every = [axis for axes in named for axis in axes]
+    if not all(-ndim <= axis < ndim for axis in every):
+        raise ValueError(
+            f"size {shape} has too few axes for the fans of layout {layout!r}; "
+            "pass fans=(fan_in, fan_out), or use zeros for a bias"
+        )
+    if len({axis % ndim for axis in every}) < len(every):
+        raise ValueError(f"layout {layout!r} names an axis of size {shape} twice")
+    batch, outputs, inputs = (tuple(axis % ndim for axis in axes) for axes in named)
+    kernel = tuple(axis for axis in range(ndim) if axis not in batch + outputs + inputs)
+    if spec.groups == 1:
+        return Roles(shape, batch, outputs, inputs, kernel)
+
+    split = spec.group_axis if spec.group_axis is not None else (*outputs, ndim)[0]
+    if not -ndim <= split < ndim or (split := split % ndim) not in outputs + inputs:
+        raise ValueError(f"the group_axis of {layout!r} must be an input or output axis")
+    if shape[split] % spec.groups:
+        raise ValueError(f"groups={spec.groups} does not divide axis {split} of size {shape}")
+    batch, outputs, inputs, kernel = (
+        tuple(axis + (axis >= split) for axis in axes) for axes in (batch, outputs, inputs, kernel)
+    )
+    shape = (*shape[:split], spec.groups, shape[split] // spec.groups, *shape[split + 1 :])
+    return Roles(shape, (*batch, split), outputs, inputs, kernel, split)
+
+
+def fans(shape: ShapeLike, layout: LayoutLike = "out_in") -> tuple[int, int]:
+    """Return ``(fan_in, fan_out)``: how many inputs feed an output, and the reverse.
+
+    Parameters
+    ----------
+    shape : tuple of int
+        The weight's shape.
+    layout : "out_in", "in_out" or Layout
+        The default is torch's ``(out, in, *kernel)``. "in_out" is ``(*kernel, in, out)``, as in
+        ``x @ W``, JAX and Keras.
+
+    Examples
+    --------
+    >>> initfast.fans((64, 3, 5, 5))
+    (75, 1600)
+    """
+    axes = roles(_arguments.shape(shape, "shape"), layout)
+    return axes.size(axes.inputs + axes.kernel), axes.size(axes.outputs + axes.kernel)
+
+
+def rectifier_factor(slope: float) -> float:
+    """Return the variance factor that a rectifier with this negative slope needs."""
+    return _core.in_default_environment(lambda: 2 / (1 + slope * slope)) if slope else 2.0
+
+
+_LINEAR = ["linear", "identity", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in "123")]
+_GAINS = {
+    **dict.fromkeys([*_LINEAR, "sigmoid"], 1.0),
+    "tanh": 1.6666666666666667,
+    "relu": 1.4142135623730951,
+    "selu": 0.75,
+}
+
+
+def gain(name: str, param: SupportsFloat | None = None) -> float:
+    """Return the factor on the standard deviation that torch recommends for an activation.
+
+    Parameters
+    ----------
+    name : str
+        "linear", "sigmoid" or a convolution (1), "tanh" (5/3), "relu" (√2), "leaky_relu" or
+        "selu" (3/4).
+    param : float, optional
+        The negative slope of "leaky_relu"; 0.01 by default.
+
+    Examples
+    --------
+    >>> initfast.gain("leaky_relu", 1.0)
+    1.0
+    """
+    if _arguments.choice(name, "activation name", [*_GAINS, "leaky_relu"]) in _GAINS:
+        return _GAINS[name]
+    slope = 0.01 if param is None else _arguments.real(param, "param")
+    return _core.in_default_environment(math.sqrt, rectifier_factor(slope))

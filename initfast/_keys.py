@@ -1,0 +1,123 @@
+"""From seeds and generators to the 128 bits that select a stream."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from . import _arguments, _core
+
+Words = tuple[int, int]  # the low 64 bits, then the high
+_WORDS = struct.Struct("<QQ")
+
+if TYPE_CHECKING:
+    from numpy.random import BitGenerator, Generator, SeedSequence
+
+    RngLike: TypeAlias = (
+        "Key | SupportsIndex | Sequence[int] | SeedSequence | Generator | BitGenerator | None"
+    )
+else:
+    RngLike = Any  # importing numpy.random would take longer than importing initfast
+
+
+class Key:
+    """An immutable 128-bit identity for a tensor's random values.
+
+    Parameters
+    ----------
+    seed : int, SeedSequence, Generator, BitGenerator, Key or None
+        Anything that ``rng=`` accepts; ``rng=Key(7)`` equals ``rng=7``. None takes fresh entropy.
+
+    Examples
+    --------
+    >>> model = initfast.Key(7)
+    >>> weight = initfast.he_normal((4, 8), rng=model.child("layers.0.weight"))
+    >>> model.child("a") == initfast.Key(7).child("a") != model.child("b")
+    True
+    """
+
+    __slots__ = ("_words",)
+    __module__ = "initfast"  # pickles name the public path
+    _words: Words
+
+    def __new__(cls, seed: RngLike = None) -> Key:
+        return cls._from_words(key_words(seed, "seed"))
+
+    @classmethod
+    def _from_words(cls, words: Words) -> Key:
+        key = object.__new__(cls)
+        object.__setattr__(key, "_words", words)
+        return key
+
+    @classmethod
+    def from_bits(cls, bits: SupportsIndex) -> Key:
+        """Return the key with these very bits: the inverse of `bits`."""
+        high, low = divmod(_arguments.integer(bits, "bits", 0), 2**64)
+        if high >= 2**64:
+            raise ValueError(f"bits must be less than 2**128, not {bits}")
+        return cls._from_words((low, high))
+
+    @property
+    def bits(self) -> int:
+        """The key as an integer below 2**128."""
+        return self._words[1] << 64 | self._words[0]
+
+    def child(self, name: str | SupportsIndex) -> Key:
+        """Return an independent key that depends on this key and `name` alone."""
+        if isinstance(name, str):
+            label = b"s" + name.encode()
+        else:
+            label = b"i%d" % _arguments.integer(name, "a child's name, if not a string,")
+        message = _WORDS.pack(*self._words) + label
+        digest = hashlib.blake2b(message, digest_size=16, person=b"initfast.child").digest()
+        return self._from_words(_WORDS.unpack(digest))
+
+    def __eq__(self, other: object) -> bool:
+        return self._words == other._words if isinstance(other, Key) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._words)
+
+    def __repr__(self) -> str:
+        return f"Key.from_bits({self.bits:#034x})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Key.from_bits, (self.bits,)
+
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
+        raise AttributeError("a Key is immutable")
+
+    __delattr__ = __setattr__
+
+
+def _generator_words(rng: Any, name: str) -> Words:
+    try:
+        if isinstance(rng, bool):
+            raise TypeError
+        generator = np.random.default_rng(rng).bit_generator
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(
+            f"{name} must be None, a non-negative integer, a Key, or NumPy's SeedSequence, "
+            f"Generator or BitGenerator, not {rng!r}"
+        ) from None
+    return _core.next_key(generator)
+
+
+_seed_words = functools.lru_cache(maxsize=256)(_generator_words)
+
+
+def key_words(rng: Any, name: str = "rng") -> Words:
+    """Return the key that `rng` stands for. A generator advances, so call this last."""
+    if isinstance(rng, Key):
+        return rng._words
+    if rng is None:
+        return _WORDS.unpack(os.urandom(16))
+    if type(rng) is int:
+        return _seed_words(rng, name)
+    return _generator_words(rng, name)
