@@ -2,16 +2,7 @@
 #ifndef INITFAST_BACKEND_H
 #define INITFAST_BACKEND_H
 
-#include "plan.h"
-
-enum { CACHE_LINE = 64 };
-
-/* Whole cache lines on their way from scratch to memory. */
-typedef struct {
-    char *to;
-    const char *from;
-    size_t lines;
-} line_copy;
+#include "line_copy.h"
 
 /* Writes whole tiles, and carries out `copy` meanwhile, so that arithmetic hides memory's time.
  * The tiles must not cross a multiple of 2^32 columns. */

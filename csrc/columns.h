@@ -2,17 +2,45 @@
 #ifndef INITFAST_COLUMNS_H
 #define INITFAST_COLUMNS_H
 
+#include "line_copy.h"
 #include "rounding.h"
 #include "transforms.h"
 
 typedef struct {
     initfast_key key;
     uint32_t high, low; /* the first column's number; adding LANES - 1 must not carry */
+    line_copy *meanwhile;
 } position;
+
+INLINE void advance_copy(line_copy *copy, int lines) {
+#if STREAMS
+    if (__builtin_expect(copy->lines < (size_t)lines, 0)) return;
+    EACH(i, lines) stream_line(copy->to + i * CACHE_LINE, copy->from + i * CACHE_LINE);
+    copy->to += lines * CACHE_LINE;
+    copy->from += lines * CACHE_LINE;
+    copy->lines -= lines;
+#endif
+}
+
+/* Each column's twelve words. Its three counters differ only in their second word, so they share
+ * products in the first three rounds. */
+INLINE void draw_words(vu words[3][4], position at, uint32_t use) {
+    EACH(b, 3) {
+        words[b][0] = lane_numbers() + at.low;
+        words[b][1] = splat_word(use << 28 | (uint32_t)b << 26 | at.high);
+        words[b][2] = splat_word(at.key.word[2]);
+        words[b][3] = splat_word(at.key.word[3]);
+    }
+    EACH(round, PHILOX_ROUNDS) {
+        philox_round(words, 3, round, at.key.word[0], at.key.word[1]);
+        /* A burst of streaming stores would fill the store queue and stall the arithmetic. */
+        if (round >= 2) advance_copy(at.meanwhile, LANES / 8);
+    }
+}
 
 INLINE void draw_cells(vf rows[TILE_ROWS], position at, uint32_t use) {
     vu words[3][4];
-    column_words(words, at.key, use, at.high, at.low);
+    draw_words(words, at, use);
     uniform_cells(rows, words);
 }
 
@@ -25,7 +53,7 @@ INLINE void draw_standard(vf rows[TILE_ROWS], const initfast_plan *plan, initfas
                           position at) {
     if (kind == NORMAL) {
         vu words[3][4];
-        column_words(words, at.key, USE_NORMAL, at.high, at.low);
+        draw_words(words, at, USE_NORMAL);
         normal_rows(rows, words);
         return;
     }
@@ -49,8 +77,12 @@ INLINE void store_rounded(char *to, size_t gap, initfast_format format, const vf
             store_half(to + r * 4 * TILE_COLUMNS, gap, rows[2 * r], rows[2 * r + 1]);
     } else if (format == BFLOAT16) {
         EACH(r, TILE_ROWS / 2) {
-            store_16(to + r * 4 * TILE_COLUMNS, gap, round_to_bfloat16(rows[2 * r]),
-                     round_to_bfloat16(rows[2 * r + 1]));
+            char *at = to + r * 4 * TILE_COLUMNS;
+#ifdef ROUNDS_TO_BFLOAT16
+            store_bfloat16(at, rows[2 * r], rows[2 * r + 1]);
+#else
+            store_16(at, gap, round_to_bfloat16(rows[2 * r]), round_to_bfloat16(rows[2 * r + 1]));
+#endif
         }
     } else {
         int exponent_bits = format == FLOAT8_E4M3FN ? 4 : 5;
@@ -63,27 +95,51 @@ INLINE void store_rounded(char *to, size_t gap, initfast_format format, const vf
     }
 }
 
+INLINE void store_doubles(char *to, size_t gap, int row, int half, vd value) {
+    store_64(to + row * 8 * TILE_COLUMNS + half * (LANES > TILE_COLUMNS ? gap : sizeof value),
+             value);
+}
+
+enum { HALVES = LANES > 1 ? 2 : 1 };
+
 /* float64: a second uniform draw places each standard draw within its float32 cell. */
 INLINE void store_refined(char *to, size_t gap, const initfast_plan *plan, initfast_kind kind,
                           const vf rows[TILE_ROWS], position at) {
     vf nudges[TILE_ROWS];
     draw_uniform(nudges, at, plan->use + USE_REFINEMENT);
     EACH(r, TILE_ROWS) {
-        vf binade = kind == UNIFORM ? splat(1) : as_float((as_bits(rows[r]) - 1) & 0x7F800000);
-        vf nudge = nudges[r] * 0x1p-24f * if_less(binade, splat(0x1p64f), binade, splat(0));
-        EACH(part, LANES > 1 ? 2 : 1) {
-            int half = LANES > 1 ? 1 - part : 0;
+        /* The binade of the next float toward zero. A zero's comes out infinite. */
+        vf binade = as_float((as_bits(rows[r]) - 1) & 0x7F800000);
+        vf nudge = nudges[r] * 0x1p-24f;
+        if (kind != UNIFORM) nudge = nudge * if_less(binade, splat(0x1p64f), binade, splat(0));
+        EACH(k, HALVES) {
+            int half = HALVES - 1 - k;
             vd value = (widen(rows[r], half) + widen(nudge, half)) * plan->scale64 + plan->loc64;
             if (plan->clamps) value = clamp_64(value, plan->least64, plan->most64);
-            size_t offset = LANES > TILE_COLUMNS ? gap : sizeof value;
-            memcpy(to + r * 8 * TILE_COLUMNS + half * offset, &value, sizeof value);
+            store_doubles(to, gap, r, half, value);
         }
     }
+}
+
+INLINE void store_constant(char *to, size_t gap, const initfast_plan *plan,
+                           initfast_format format) {
+    vf rows[TILE_ROWS];
+    EACH(r, TILE_ROWS) {
+        rows[r] = splat(plan->loc);
+        if (format != FLOAT64) continue;
+        EACH(half, HALVES) store_doubles(to, gap, r, half, plan->loc64 - widen(splat(0), 0));
+    }
+    if (format != FLOAT64) store_rounded(to, gap, format, rows);
 }
 
 /* `to` is where the first column's first row goes. */
 INLINE void fill_columns(char *to, size_t gap, const initfast_plan *plan, initfast_kind kind,
                          initfast_format format, position at) {
+    if (kind == CONSTANT) {
+        advance_copy(at.meanwhile, LANES * TILE_ROWS * FORMAT_SIZE(format) / CACHE_LINE);
+        store_constant(to, gap, plan, format);
+        return;
+    }
     vf rows[TILE_ROWS];
     draw_standard(rows, plan, kind, at);
     if (format == FLOAT64) {

@@ -96,7 +96,7 @@ static void prepare_pages(const initfast_destination *to, size_t size, uint64_t 
 initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
                               const initfast_destination *to, int threads,
                               int (*interrupted)(void)) {
-    size_t size = format_size(plan->format);
+    size_t size = FORMAT_SIZE(plan->format);
     initfast_destination single;
     if (to->axes == 0) {
         single = *to;

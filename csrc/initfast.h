@@ -3,8 +3,7 @@
 #ifndef INITFAST_H
 #define INITFAST_H
 
-#include "destination.h"
-#include "plan.h"
+#include "gpu_job.h"
 
 /* Plans must be made in the default floating-point environment (see environment.h). */
 void initfast_plan_constant(initfast_plan *plan, initfast_format format, double value);
@@ -23,10 +22,17 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
                               const initfast_destination *to, int threads,
                               int (*interrupted)(void));
 
+/* Prepares the argument of a kernel from gpu_kernel.h, and returns how many blocks to launch. */
+uint64_t initfast_prepare_gpu_job(initfast_gpu_job *job, const initfast_plan *plan,
+                                  initfast_key key, const initfast_destination *to);
+
 /* Zeroes each of a float32 or float64 block's values with probability zeros_left / rows_left, by
  * its lot in (0, 1), and counts both down. The values it keeps are `smallest` or more in size. */
 void initfast_thin(void *values, initfast_format format, const double *lots, double *zeros_left,
                    size_t rows, size_t columns, double rows_left, double smallest);
+
+/* Turns rows of standard normals into orthogonal rows of norm `gain`; rows <= length. */
+void initfast_reflect(double *matrix, size_t rows, size_t length, double gain);
 
 /* The backends this machine can run, fastest first; NULL past the last.
  * Exported, as threadpoolctl recognizes a library by its symbols. */

@@ -4,51 +4,20 @@
 
 enum { TILES_AT_ONCE = (LANES + TILE_COLUMNS - 1) / TILE_COLUMNS };
 
-INLINE void advance_copy(line_copy *copy, size_t lines) {
-#if STREAMS
-    if (copy->lines < lines) return;
-    _Pragma("GCC unroll 8") for (size_t i = 0; i < lines; i++) {
-        stream_line(copy->to + i * CACHE_LINE, copy->from + i * CACHE_LINE);
-    }
-    copy->to += lines * CACHE_LINE;
-    copy->from += lines * CACHE_LINE;
-    copy->lines -= lines;
-#endif
-}
-
-INLINE void fill_constant_tile(char *to, const initfast_plan *plan, initfast_format format) {
-    if (format == FLOAT64) {
-        for (int i = 0; i < TILE; i++) memcpy(to + 8 * i, &plan->loc64, 8);
-        return;
-    }
-    vf rows[TILE_ROWS];
-    EACH(r, TILE_ROWS) rows[r] = splat(plan->loc);
-    for (int column = 0; column < TILE_COLUMNS; column += LANES) {
-        store_rounded(to + column * format_size(format), 0, format, rows);
-    }
-}
-
 INLINE void tile_loop(const initfast_plan *shared, initfast_kind kind, initfast_format format,
                       initfast_key key, uint64_t first_tile, size_t tiles, char *to,
                       line_copy copy) {
     const initfast_plan plan = *shared; /* a copy, which the stores cannot alias */
-    size_t size = format_size(format), tile_bytes = TILE * size;
+    size_t size = FORMAT_SIZE(format), tile_bytes = TILE * size;
     uint64_t first_column = first_tile * TILE_COLUMNS;
-    position at = {key, (uint32_t)(first_column >> 32), (uint32_t)first_column};
-    if (kind == CONSTANT) {
-        for (size_t tile = 0; tile < tiles; tile++) {
-            advance_copy(&copy, tile_bytes / CACHE_LINE);
-            fill_constant_tile(to + tile * tile_bytes, &plan, format);
-        }
-    } else {
-        for (size_t tile = 0; tile < tiles; tile += TILES_AT_ONCE) {
-            advance_copy(&copy, TILES_AT_ONCE * tile_bytes / CACHE_LINE);
-            /* With no gap, a last single tile overwrites the surplus one. */
-            size_t gap = tile + 1 < tiles ? tile_bytes : 0;
-            _Pragma("GCC unroll 1") for (int column = 0; column < TILE_COLUMNS; column += LANES) {
-                fill_columns(to + tile * tile_bytes + column * size, gap, &plan, kind, format, at);
-                at.low += LANES;
-            }
+    position at = {key, (uint32_t)(first_column >> 32), (uint32_t)first_column, &copy};
+    for (size_t tile = 0; tile < tiles; tile += TILES_AT_ONCE) {
+        /* With no gap, a last single tile overwrites the surplus one. */
+        size_t gap = tile + 1 < tiles ? tile_bytes : 0;
+#pragma GCC unroll 1
+        for (int column = 0; column < TILE_COLUMNS; column += LANES) {
+            fill_columns(to + tile * tile_bytes + column * size, gap, &plan, kind, format, at);
+            at.low += LANES;
         }
     }
     while (STREAMS && copy.lines) advance_copy(&copy, 1);
@@ -57,12 +26,12 @@ INLINE void tile_loop(const initfast_plan *shared, initfast_kind kind, initfast_
 /* One loop for each kind and format, with neither tested inside it. */
 #define FOR_FORMATS(X, kind)                                                                       \
     X(kind, FLOAT64)                                                                               \
-    X(kind, FLOAT32) X(kind, FLOAT16) X(kind, BFLOAT16) X(kind, FLOAT8_E4M3FN)                     \
-        X(kind, FLOAT8_E5M2)
+    X(kind, FLOAT32) X(kind, FLOAT16) X(kind, BFLOAT16) X(kind, FLOAT8_E4M3FN) X(kind, FLOAT8_E5M2)
 #define FOR_LOOPS(X)                                                                               \
     FOR_FORMATS(X, CONSTANT)                                                                       \
-    FOR_FORMATS(X, UNIFORM) FOR_FORMATS(X, UNIFORM_FOLDED) FOR_FORMATS(X, NORMAL)                  \
-        FOR_FORMATS(X, TRUNCATED_CENTRE) FOR_FORMATS(X, TRUNCATED_TAIL)
+    FOR_FORMATS(X, UNIFORM)                                                                        \
+    FOR_FORMATS(X, UNIFORM_FOLDED) FOR_FORMATS(X, NORMAL) FOR_FORMATS(X, TRUNCATED_CENTRE)         \
+        FOR_FORMATS(X, TRUNCATED_TAIL)
 
 #define DEFINE_LOOP(kind, format)                                                                  \
     static void kind##_##format(const initfast_plan *plan, initfast_key key, uint64_t first_tile,  \

@@ -22,7 +22,7 @@ static const struct {
 /* The format's least finite value above `bound`, or at it for 8-bit formats. A zero is negative,
  * so that every instruction set's maximum treats both zeros as inside. */
 static double least_above(double bound, initfast_format format) {
-    if (format_size(format) > 1) bound = nextafter(bound, INFINITY);
+    if (FORMAT_SIZE(format) > 1) bound = nextafter(bound, INFINITY);
     if (bound <= -FORMATS[format].largest) return -FORMATS[format].largest;
     if (bound > FORMATS[format].largest) return INFINITY;
     if (bound == 0) return -0.0;
@@ -67,7 +67,7 @@ static void skip_idle_clamp(initfast_plan *plan, float reach, double reach64) {
 
 void initfast_plan_constant(initfast_plan *plan, initfast_format format, double value) {
     *plan = (initfast_plan){.kind = CONSTANT, .format = format};
-    if (format_size(format) == 1) {
+    if (FORMAT_SIZE(format) == 1) {
         value = copysign(fmin(fabs(value), FORMATS[format].largest), value);
     }
     set_affine(plan, value, 0);
@@ -96,7 +96,7 @@ static void plan_bounded_normal(initfast_plan *plan, double loc, double scale) {
 void initfast_plan_normal(initfast_plan *plan, initfast_format format, double loc, double scale) {
     initfast_plan_constant(plan, format, loc);
     if (scale == 0) return;
-    if (format_size(format) == 1) set_bounds(plan, -INFINITY, INFINITY);
+    if (FORMAT_SIZE(format) == 1) set_bounds(plan, -INFINITY, INFINITY);
     plan_bounded_normal(plan, loc, scale);
 }
 

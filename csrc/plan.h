@@ -35,7 +35,7 @@ typedef enum {
 /* The top four bits of the position. Adding USE_REFINEMENT gives a use's float64 low bits. */
 enum { USE_UNIFORM, USE_NORMAL, USE_TRUNCATED, USE_TAIL, USE_SPARSE, USE_REFINEMENT = 8 };
 
-enum { SLOPE_TERMS = 9 };
+enum { SLOPE_TERMS = 12 };
 
 typedef struct {
     uint32_t word[4];
@@ -53,8 +53,7 @@ typedef struct {
     float origin, mass, below, above, depth, curvature, slope[SLOPE_TERMS];
 } initfast_plan;
 
-INLINE int format_size(initfast_format format) {
-    return format == FLOAT64 ? 8 : format == FLOAT32 ? 4 : format <= BFLOAT16 ? 2 : 1;
-}
+#define FORMAT_SIZE(format)                                                                        \
+    ((format) == FLOAT64 ? 8 : (format) == FLOAT32 ? 4 : (format) <= BFLOAT16 ? 2 : 1)
 
 #endif

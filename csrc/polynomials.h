@@ -27,9 +27,9 @@ static const float LOG_RATIO[] = {0x1.fffffcp+0f, 0x1.000482p+0f, 0x1.53e010p-1f
                                   0x1.496a1ep-4f, 0x1.8f31d2p+0f, -0x1.12e858p+1f, 0x1.2e4ae0p+1f};
 
 /* The z whose upper tail is exp(-w^2 / 2) is w + t TAIL(t) plus a constant, with
- * t = 8 / (w + 3) - 1, for z >= 0. The slope dz/dw is within 1.3e-6 max(1, w / 8). */
-static const float TAIL[] = {-0x1.1304eap-1f, -0x1.b59476p-4f, -0x1.18aeb2p-4f,
-                             -0x1.bde77cp-7f, -0x1.ed189ap-7f, -0x1.4830b0p-8f,
-                             -0x1.0f4ccep-8f, 0x1.84d032p-8f,  -0x1.97e328p-8f};
+ * t = 8 / (w + 3) - 1, for z >= 0. The slope dz/dw is within 1.4e-6 clamp(w / 8, 1, 3). */
+static const float TAIL[] = {-0x1.130616p-1f, -0x1.b51860p-4f,  -0x1.18647cp-4f, -0x1.faf8bcp-7f,
+                             -0x1.bf4bb4p-7f, 0x1.fe0e5ap-9f,   -0x1.0a7d1ap-6f, -0x1.dc42aep-8f,
+                             0x1.66cf56p-6f,  -0x1.95a906p-11f, -0x1.3f49b2p-6f, 0x1.222778p-7f};
 
 #endif

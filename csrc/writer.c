@@ -11,13 +11,13 @@ static void draw_tiles(const writer *w, uint64_t tile, size_t tiles, char *to, l
     w->kernel(w->plan, w->key, tile, before_carry, to, copy);
     if (before_carry < tiles) {
         draw_tiles(w, tile + before_carry, tiles - before_carry,
-                   to + before_carry * TILE * format_size(w->plan->format), (line_copy){0});
+                   to + before_carry * TILE * FORMAT_SIZE(w->plan->format), (line_copy){0});
     }
 }
 
 /* Draws as much of a range as the free stage holds, shortening `count` to that. */
 static char *draw_staged(writer *w, uint64_t index, size_t *count, line_copy copy) {
-    size_t size = format_size(w->plan->format), skipped = index % TILE;
+    size_t size = FORMAT_SIZE(w->plan->format), skipped = index % TILE;
     char *stage = w->stage[w->free_stage] + CACHE_LINE;
     *count = least(*count, STAGE_BYTES / size - skipped);
     draw_tiles(w, index / TILE, (skipped + *count + TILE - 1) / TILE, stage, copy);
@@ -25,7 +25,7 @@ static char *draw_staged(writer *w, uint64_t index, size_t *count, line_copy cop
 }
 
 void initfast_write(writer *w, uint64_t index, size_t count, char *to) {
-    size_t size = format_size(w->plan->format);
+    size_t size = FORMAT_SIZE(w->plan->format);
     while (count) {
         size_t done = count;
         if (index % TILE == 0 && (count % TILE == 0 || count * size > STAGE_BYTES)) {
@@ -62,7 +62,7 @@ static line_copy take_waiting_lines(writer *w) {
 }
 
 void initfast_stream(writer *w, uint64_t index, size_t count, char *to) {
-    size_t size = format_size(w->plan->format);
+    size_t size = FORMAT_SIZE(w->plan->format);
     while (count) {
         size_t done = count;
         char *drawn = draw_staged(w, index, &done, take_waiting_lines(w));

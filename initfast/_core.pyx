@@ -22,6 +22,8 @@ cdef extern from "initfast.h" nogil:
     enum: USE_SPARSE
     ctypedef struct initfast_plan:
         uint32_t use
+        int kind
+        initfast_format format
     ctypedef struct initfast_key:
         uint32_t word[4]
     ctypedef struct initfast_axis:
@@ -32,7 +34,9 @@ cdef extern from "initfast.h" nogil:
         uint64_t first
         bint byte_swapped
         int axes
-    enum: INITFAST_INTERRUPTED, INITFAST_NO_MEMORY
+    ctypedef struct initfast_gpu_job:
+        pass
+    enum: GPU_THREADS, INITFAST_INTERRUPTED, INITFAST_NO_MEMORY
 
     void initfast_plan_constant(initfast_plan *, initfast_format, double)
     void initfast_plan_uniform(initfast_plan *, initfast_format, double, double)
@@ -41,8 +45,11 @@ cdef extern from "initfast.h" nogil:
     void initfast_add_axis(initfast_destination *, initfast_axis)
     int initfast_fill(const initfast_plan *, initfast_key, const initfast_destination *, int,
                       int (*)() noexcept)
+    uint64_t initfast_prepare_gpu_job(initfast_gpu_job *, const initfast_plan *, initfast_key,
+                                      const initfast_destination *)
     void initfast_thin(void *, initfast_format, const double *, double *, size_t, size_t, double,
                        double)
+    void initfast_reflect(double *, size_t, size_t, double)
     const char *initfast_backend_name(int)
     void initfast_use_backend(int)
 
@@ -161,12 +168,36 @@ def fill(Plan plan not None, tuple key, tuple memory, tuple whole, tuple start, 
         initfast_raise_pending()
 
 
+cdef class GpuJob:
+    cdef initfast_gpu_job job
+    cdef void *argument
+    cdef readonly uint64_t blocks
+    cdef readonly int threads, kind, format
+    cdef readonly uintptr_t arguments
+
+    def __init__(self, Plan plan not None, tuple key, tuple memory, tuple whole, tuple start):
+        cdef initfast_destination to
+        if describe(&to, memory, whole, start):
+            self.blocks = initfast_prepare_gpu_job(&self.job, &plan.plan, unpack_key(key), &to)
+        self.threads, self.kind, self.format = GPU_THREADS, plan.plan.kind, plan.plan.format
+        self.argument = &self.job
+        self.arguments = <uintptr_t>&self.argument
+
+
 def thin(values, int format, const double[:, ::1] lots, double[::1] zeros_left, double rows_left,
          double smallest):
     cdef void *data = <void *>address(values)
     with nogil:
         initfast_thin(data, <initfast_format>format, &lots[0, 0], &zeros_left[0], lots.shape[0],
                       lots.shape[1], rows_left, smallest)
+
+
+def reflect(vectors, double gain):
+    cdef double[:, :, ::1] stack = vectors
+    with nogil:
+        for i in range(stack.shape[0]):
+            initfast_reflect(&stack[i, 0, 0], stack.shape[1], stack.shape[2], gain)
+    return vectors
 
 
 def next_key(generator):

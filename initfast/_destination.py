@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -30,20 +30,28 @@ class Destination:
     whole: Shape
 
     def __init__(self, array: NDArray[Any]) -> None:
-        self.format = format_of(array.dtype, "out's dtype")
+        self.hold(array, array.shape, array.size, format_of(array.dtype, "out's dtype"))
         flags = array.flags
         if not flags.forc:
             check_no_overlap(array.shape, array.strides, array.itemsize)
         if not flags.writeable:
             raise ValueError("out is read-only")
+
+    def hold(self, array: Any, shape: Shape, count: int, format: Format) -> None:
         self.array = self.result = array
-        self.shape = self.whole = array.shape
-        self.count = array.size
+        self.shape = self.whole = shape
+        self.count = count
+        self.format = format
         self.start = None
 
     def place(self, whole: Shape, start: Shape, restore_axes: tuple[Any, ...]) -> None:
         self.array = self.array[restore_axes]
-        self.shape, self.whole, self.start = tuple(self.array.shape), whole, start
+        self.shape = tuple(self.array.shape)
+        self.at(whole, start)
+
+    def at(self, whole: Shape, start: Shape) -> Self:
+        self.whole, self.start = whole, start
+        return self
 
     def write(self, plan: _core.Plan, key: Words, threads: int) -> None:
         array = self.array

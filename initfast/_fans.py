@@ -1,5 +1,6 @@
 """Which axes of a weight are its inputs and outputs, and the gains of activations."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,6 +88,11 @@ class Roles(NamedTuple):
 
 
 def roles(shape: Shape, layout: Layout | str) -> Roles:
+    return _roles(shape, checked_layout(layout))
+
+
+@functools.lru_cache(maxsize=512)
+def _roles(shape: Shape, layout: Layout | str) -> Roles:
     spec, ndim = as_layout(layout), len(shape)
     named = [_axes(axes, "axis") for axes in (spec.batch_axis, spec.out_axis, spec.in_axis)]
     every = [axis for axes in named for axis in axes]

@@ -6,17 +6,21 @@ from typing import Any, SupportsFloat
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _core
 from ._arguments import Shape, ShapeLike, non_negative
 from ._config import threads_for
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, check_fits
 from ._fans import LayoutLike, Roles, roles
-from ._fill import fill, given
-from ._keys import Key, RngLike, key_words
+from ._fill import given, planned
+from ._formats import Format
+from ._keys import RngLike, Words, key_words
 from ._plain import clear
 from ._regions import RegionLike
 
 Array = NDArray[Any]
+
+_UNBLOCKED_WORK = 100**3  # below this, calling BLAS costs more than it saves
 
 
 def _reflect(q: Array, normals: Array, gain: float) -> None:
@@ -50,24 +54,32 @@ def _reflect(q: Array, normals: Array, gain: float) -> None:
         corner -= np.matmul(v.mT, weights, out=update[:, first:, first:])
 
 
-def _haar(axes: Roles, across: Shape, gain: float, dtype: Any, key: Key, threads: int) -> Array:
+def _haar(
+    axes: Roles, across: Shape, format: Format, gain: float, key: Words, threads: int
+) -> Array:
     """Return a tensor whose matrices of outputs by `across` axes are orthogonal."""
     stack, rows, columns = axes.size(axes.batch), axes.size(axes.outputs), axes.size(across)
+    dtype = format.working.name
     normals = np.empty((stack, min(rows, columns), max(rows, columns)), dtype)
-    fill(given, (Normal, 0.0, 1.0), Destination(normals), key, threads)
+    Destination(normals).write(planned(given, (Normal, 0.0, 1.0), (), format.working), key, threads)
     # Computing in the result's own memory order saves a transposition.
     if axes.outputs > across:
         matrices = np.zeros((stack, columns, rows), dtype).mT
     else:
         matrices = np.zeros((stack, rows, columns), dtype)
-    _reflect(matrices if rows >= columns else matrices.mT, normals, gain)
+    tall = matrices if rows >= columns else matrices.mT
+    if rows * columns * min(rows, columns) <= _UNBLOCKED_WORK:
+        tall[...] = _core.reflect(normals.astype(np.float64), gain).mT
+    else:
+        _reflect(tall, normals, gain)
     order = axes.batch + axes.outputs + across
-    return matrices.reshape([axes.shape[axis] for axis in order]).transpose(np.argsort(order))
+    back = sorted(range(len(order)), key=order.__getitem__)
+    return matrices.reshape([axes.shape[axis] for axis in order]).transpose(back)
 
 
 def _checked(
     target: Destination, axes: Roles, across: Shape, gain: Any, rng: Any, threads: Any
-) -> tuple[float, Any, Key, int]:
+) -> tuple[float, Words, int]:
     gain = non_negative(gain, "gain")
     longer = max(axes.size(axes.outputs), axes.size(across), 1)
     check_fits(Constant(gain), target.format)
@@ -75,7 +87,17 @@ def _checked(
     if entries.scale < 1:
         check_fits(entries, target.format)
     threads = threads_for(math.prod(target.whole), threads)
-    return gain, target.format.working.name, Key._from_words(key_words(rng)), threads
+    return gain, key_words(rng), threads
+
+
+def write_orthogonal(
+    target: Destination, axes: Roles, gain: float, key: Words, threads: int
+) -> None:
+    if boxes := target.boxes():
+        across = tuple(sorted(axes.inputs + axes.kernel))
+        whole = _haar(axes, across, target.format, gain, key, threads).reshape(target.whole)
+        for box in boxes:
+            box.assign((...,), whole[box.slices()] if box.start else whole)
 
 
 def orthogonal(
@@ -112,12 +134,8 @@ def orthogonal(
     """
     target = destination(size, out, dtype, region)
     axes = roles(target.whole, layout)
-    across = tuple(sorted(axes.inputs + axes.kernel))
-    settings = _checked(target, axes, across, gain, rng, threads)
-    if boxes := target.boxes():
-        whole = _haar(axes, across, *settings).reshape(target.whole)
-        for box in boxes:
-            box.assign((...,), whole[box.slices()])
+    settings = _checked(target, axes, axes.inputs + axes.kernel, gain, rng, threads)
+    write_orthogonal(target, axes, *settings)
     return target.result
 
 
@@ -158,7 +176,7 @@ def delta_orthogonal(
         return target.result
     centres = {axes.unsplit(axis): (axes.shape[axis] - 1) // 2 for axis in axes.kernel}
     one_tap = [1 if axis in centres else n for axis, n in enumerate(target.whole)]
-    taps = _haar(axes, axes.inputs, *settings).reshape(one_tap)
+    taps = _haar(axes, axes.inputs, target.format, *settings).reshape(one_tap)
     clear(target, out, threads)
     for box in boxes:
         source, index = list(box.slices()), [slice(None)] * len(one_tap)

@@ -144,9 +144,7 @@ def write_sparse(target: Destination, zeros: int, std: float, key: Words) -> Non
             for top in range(0, rows.stop, len(values)):
                 height = min(len(values), rows.stop - top)
                 for plan, scratch in (normal, values), (lottery, lots):
-                    block = Destination(scratch[:height])
-                    block.whole, block.start = target.whole, (top, left)
-                    block.write(plan, key, 1)
+                    Destination(scratch[:height]).at(target.whole, (top, left)).write(plan, key, 1)
                 arguments = lots[:height], zeros_left, target.whole[0] - top, smallest
                 _core.in_default_environment(_core.thin, values, working.code, *arguments)
                 if (first := max(top, rows.start)) < top + height:

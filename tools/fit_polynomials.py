@@ -75,8 +75,8 @@ def main() -> None:
     w = np.sqrt(-2 * special.log_ndtr(-z))
     slope = w * np.sqrt(np.pi / 2) * special.erfcx(z / np.sqrt(2))
     t = 8 / (w + 3)
-    basis = powers(t - 1, range(9)) * np.arange(1, 10) * (-t * t / 8)[:, None]
-    fit("TAIL", basis, slope - 1, 1 / np.maximum(1, w / 8))
+    basis = powers(t - 1, range(12)) * np.arange(1, 13) * (-t * t / 8)[:, None]
+    fit("TAIL", basis, slope - 1, 1 / np.clip(w / 8, 1, 3))
 
 
 if __name__ == "__main__":

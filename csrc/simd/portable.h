@@ -7,6 +7,7 @@ INLINE vf root(vf x) { return sqrtf(x); }
 INLINE vf larger(vf a, vf b) { return a > b ? a : b; }
 INLINE vf smaller(vf a, vf b) { return a < b ? a : b; }
 
+INLINE void store_64(char *to, vd row) { memcpy(to, &row, sizeof row); }
 INLINE void store_32(char *to, size_t gap, vf row) { memcpy(to, &row, sizeof row); }
 
 INLINE void store_16(char *to, size_t gap, vu a, vu b) {

@@ -24,6 +24,7 @@ INLINE vu splat_word(uint32_t x) { return (vu){0} + x; }
 INLINE vf splat(float x) { return x - (vf){0}; }
 INLINE vf from_signed(vu x) { return __builtin_convertvector((vi)x, vf); }
 INLINE vu shift_signed(vu x, int bits) { return (vu)((vi)x >> bits); }
+INLINE void store_64(char *to, vd half_row) { memcpy(to, &half_row, sizeof half_row); }
 
 INLINE vu lane_numbers(void) {
     static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

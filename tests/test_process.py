@@ -1,0 +1,188 @@
+"""Threads, signals, forks, memory, settings and the floating-point environment."""
+
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+import initfast
+from initfast import _config
+
+from .support import CASES, assert_same_bits, run_python
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7, 64])
+def test_thread_count_changes_nothing(threads):
+    for case in CASES["normal"], CASES["far"]:
+        assert_same_bits(case(9_000_001, rng=0, threads=threads), case(9_000_001, rng=0, threads=1))
+
+
+def test_concurrent_calls():
+    def draw(seed):
+        return initfast.he_normal((700, 1000 + seed), rng=seed, threads=2).tobytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(draw, range(32))) == list(map(draw, range(32)))
+        shared, twin = np.random.default_rng(0), np.random.default_rng(0)
+        drawn = set(pool.map(initfast.Key, [shared] * 2000))
+    assert drawn == {initfast.Key(twin) for _ in range(2000)}
+
+
+def test_forked_children():
+    lines = run_python("""
+        import os, zlib, initfast
+        def report():
+            seeded, fresh = (initfast.normal(size=2**22, rng=rng, threads=4) for rng in (0, None))
+            print(zlib.crc32(seeded), zlib.crc32(fresh), flush=True)
+        report()
+        for _ in range(2):
+            if os.fork() == 0:
+                report()
+                os._exit(0)
+            os.wait()
+    """).splitlines()
+    seeded, fresh = zip(*map(str.split, lines), strict=True)
+    assert (len(set(seeded)), len(set(fresh))) == (1, 3)
+
+
+@linux
+def test_threads_that_cannot_start():
+    output = run_python("""
+        import resource, threading, zlib, initfast
+        out = initfast.normal(size=2**23, rng=0, threads=1)
+        expected = zlib.crc32(out)
+        out[:] = 0
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**20,) * 2)  # no room for a stack
+        try:
+            threading.Thread().start()
+        except RuntimeError:
+            print(zlib.crc32(initfast.normal(out=out, rng=0, threads=4)) == expected)
+    """)
+    assert output.strip() == "True"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_interrupt_stops_a_fill_part_way(threads):
+    output = run_python(
+        f"""
+        import signal, numpy as np, initfast
+        out = np.zeros(2**31, np.float16)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        try:
+            initfast.truncated_normal(out=out, bounds=(1, 5), rng=0, threads={threads})
+        except KeyboardInterrupt:
+            print(out[0] > 0, out[2**29 :: 2**20].any())
+        """,
+        env=os.environ | {"INITFAST_BACKEND": "portable"},
+    )
+    assert output.split() == ["True", "False"]
+
+
+@linux
+def test_scratch_does_not_grow_with_the_output():
+    growth = run_python("""
+        import initfast
+        def peak():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+        out = initfast.ones((2**14, 2**14), dtype="float16")
+        initfast.Key(0)
+        before = peak()
+        initfast.truncated_normal(out=out, rng=0, threads=4)
+        initfast.he_normal(out=out.T, rng=0, threads=4)
+        initfast.sparse(out=out[:2048], sparsity=0.5, rng=0)
+        print(peak() - before)
+    """)
+    assert int(growth) < 8 * 1024
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets MXCSR")
+@pytest.mark.parametrize(
+    "bits", [0x2000, 0x4000, 0x6000, 0x8040], ids=["down", "up", "in", "flush"]
+)
+def test_callers_rounding_and_flushing_change_nothing(bits):
+    program = """
+        import ctypes, zlib, initfast
+        libm, state = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        libm.fegetenv(state)
+        state[7] |= {bits}
+        libm.fesetenv(state)
+        for dtype in "float64", "float32", "float16":
+            options = dict(size=(700, 1100), rng=0, dtype=dtype, threads=2)
+            print(zlib.crc32(initfast.he_uniform(negative_slope=0.3, **options)))
+            print(zlib.crc32(initfast.truncated_normal(0.1, 0.3, cut=(1, 3), **options)))
+            print(zlib.crc32(initfast.sparse(sparsity=0.1, **options)))
+        print(zlib.crc32(initfast.normal(0, 1e-40, 1000, rng=0)))
+        libm.fegetenv(state)
+        assert state[7] & 0xE040 == {bits}
+    """
+    assert run_python(program.format(bits=bits)) == run_python(program.format(bits=0))
+
+
+def test_thread_settings_in_order_of_precedence(monkeypatch):
+    monkeypatch.delenv("INITFAST_NUM_THREADS", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
+    assert initfast.get_num_threads() == 5
+    monkeypatch.setenv("INITFAST_NUM_THREADS", "6")
+    assert initfast.get_num_threads() == 6
+    with threadpoolctl.threadpool_limits(3):
+        assert initfast.get_num_threads() == 3
+    assert initfast.get_num_threads() == 6
+    initfast.set_num_threads(7)
+    assert initfast.get_num_threads() == 7
+    initfast.set_num_threads(None)
+    monkeypatch.setenv("INITFAST_NUM_THREADS", "many")
+    with pytest.raises(ValueError, match="INITFAST_NUM_THREADS"):
+        initfast.get_num_threads()
+
+
+@linux
+def test_default_threads_follow_affinity():
+    program = "import os, initfast; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+    assert run_python(program + "print(initfast.get_num_threads())", env={}).strip() == "1"
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "quota"),
+    [
+        ("0::/a/b", {"a/cpu.max": "250000 100000", "a/b/cpu.max": "max 100000"}, 2.5),
+        ("3:cpu,cpuacct:/gone", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"}, 2),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, np.inf),
+    ],
+)
+def test_cgroup_quota(tmp_path, membership, files, quota):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert _config.cgroup_quota(tmp_path) == quota
+
+
+def test_backend_from_the_environment():
+    def chosen(name):
+        command = [sys.executable, "-c", "import initfast; print(initfast.backend())"]
+        environment = os.environ | {"INITFAST_BACKEND": name}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    assert chosen("portable").stdout.strip() == "portable"
+    lacking = "neon" if platform.machine() == "x86_64" else "avx2"
+    assert f"ValueError: INITFAST_BACKEND is '{lacking}'" in chosen(lacking).stderr
+
+
+def test_import_brings_in_no_framework():
+    modules = run_python("import sys, initfast; print(*sys.modules)").split()
+    assert not {"torch", "jax", "cupy", "ml_dtypes", "scipy", "numpy.random"} & set(modules)
+
+
+def test_demonstration():
+    output = run_python("import runpy; runpy.run_module('initfast', run_name='__main__')")
+    assert f"backend: {initfast.backend()}" in output
+    assert output.count("NumPy  ") == 2
