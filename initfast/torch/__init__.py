@@ -1,0 +1,43 @@
+"""initfast for PyTorch: `torch.nn.init`'s functions, `fast_init`, and deferred construction."""
+
+from torch.nn.init import calculate_gain
+
+from ._defer import defer, materialize
+from ._fast_init import fast_init
+from ._init import (
+    constant_,
+    dirac_,
+    eye_,
+    kaiming_normal_,
+    kaiming_uniform_,
+    normal_,
+    ones_,
+    orthogonal_,
+    sparse_,
+    trunc_normal_,
+    uniform_,
+    xavier_normal_,
+    xavier_uniform_,
+    zeros_,
+)
+
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "defer",
+    "dirac_",
+    "eye_",
+    "fast_init",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "materialize",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "sparse_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]

@@ -1,0 +1,196 @@
+"""The functions of `torch.nn.init`. Whatever they do not serve goes to torch's own, which is how
+they come to raise and warn as it does."""
+
+import functools
+import math
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core, _patterns
+from .._arguments import Shape
+from .._config import threads_for
+from .._fans import roles
+from .._orthogonal import write_orthogonal
+from . import _draws
+from ._boxes import is_dtensor
+from ._draws import Generator, draw, next_key, served
+from ._fast_init import fast_init
+
+# transformers swaps torch's functions for a while, and programs may swap these in.
+_stock: Any = types.SimpleNamespace(**vars(torch.nn.init))
+_LARGE = 1 << 20  # values; below this, torch fills with a constant as quickly
+
+
+class _Probe:
+    """Stands in for a tensor, to learn which distribution one of torch's formulas asks for."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def size(self, axis: int) -> int:
+        return self.shape[axis]
+
+    def uniform_(self, low: float, high: float, generator: None) -> tuple[Any, ...]:
+        return _draws.uniform, low, high
+
+    def normal_(self, mean: float, std: float, generator: None) -> tuple[Any, ...]:
+        return _draws.normal, mean, std
+
+
+@functools.lru_cache(maxsize=512, typed=True)
+def _asked_for(scheme: Callable[..., Any], shape: Shape, *options: Any) -> Any:
+    return _core.in_default_environment(scheme, _Probe(shape), *options)
+
+
+def _scaled(scheme: Callable[..., Tensor], tensor: Tensor, generator: Any, *options: Any) -> Tensor:
+    # Other kinds of number may be unhashable, or change while they are cached.
+    ask = _asked_for if isinstance(options[0], float | int) else _asked_for.__wrapped__
+    if tensor.numel() and draw(tensor, generator, *ask(scheme, tensor.shape, *options)):
+        return tensor
+    return scheme(tensor, *options, generator=generator)
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator = None) -> Tensor:
+    """Fill `tensor` from U(a, b)."""
+    if not draw(tensor, generator, _draws.uniform, a, b):
+        _stock.uniform_(tensor, a, b, generator)
+    return tensor
+
+
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator = None
+) -> Tensor:
+    """Fill `tensor` from N(mean, std²)."""
+    if not draw(tensor, generator, _draws.normal, mean, std):
+        _stock.normal_(tensor, mean, std, generator)
+    return tensor
+
+
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Generator = None,
+) -> Tensor:
+    """Fill `tensor` from N(mean, std²) restricted to the absolute bounds `a` and `b`."""
+    if not _draws.draw_truncated(tensor, generator, mean, std, a, b):
+        _stock.trunc_normal_(tensor, mean, std, a, b, generator)
+    return tensor
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator = None) -> Tensor:
+    """Fill an ``(out, in, *kernel)`` tensor uniformly, with variance gain²·2/(fan_in + fan_out)."""
+    return _scaled(_stock.xavier_uniform_, tensor, generator, gain)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator = None) -> Tensor:
+    """Fill an ``(out, in, *kernel)`` tensor normally, with variance gain²·2/(fan_in + fan_out)."""
+    return _scaled(_stock.xavier_normal_, tensor, generator, gain)
+
+
+def kaiming_uniform_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator = None,
+) -> Tensor:
+    """Fill an ``(out, in, *kernel)`` tensor uniformly, with variance gain²/fan."""
+    return _scaled(_stock.kaiming_uniform_, tensor, generator, a, mode, nonlinearity)
+
+
+def kaiming_normal_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator = None,
+) -> Tensor:
+    """Fill an ``(out, in, *kernel)`` tensor normally, with variance gain²/fan."""
+    return _scaled(_stock.kaiming_normal_, tensor, generator, a, mode, nonlinearity)
+
+
+def _untracked(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor  # quicker than torch.no_grad
+
+
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill `tensor` with `val`."""
+    worthwhile = tensor.numel() >= _LARGE and tensor.is_cpu and (val or math.copysign(1, val) > 0)
+    if not (worthwhile and draw(tensor, None, _draws.constant, val)):
+        _untracked(tensor).fill_(val)
+    return tensor
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    """Fill `tensor` with ones."""
+    return constant_(tensor, 1.0)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    """Fill `tensor` with zeros."""
+    if tensor.numel() >= _LARGE and tensor.layout is torch.strided:
+        return constant_(tensor, 0.0)
+    _untracked(tensor).zero_()
+    return tensor
+
+
+def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with the identity."""
+    if tensor.ndim != 2:
+        _stock.eye_(tensor)
+    elif is_dtensor(tensor):
+        _patterns.identity(out=tensor)
+    else:
+        torch.eye(*tensor.shape, out=_untracked(tensor))
+    return tensor
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill a convolution's weight so that it passes each group's channels through."""
+    if is_dtensor(tensor):
+        _stock.dirac_(torch.empty(tensor.shape, device="meta"), groups)  # for its errors
+        _patterns.dirac(out=tensor, groups=groups)
+    else:
+        _stock.dirac_(tensor, groups)
+    return tensor
+
+
+def _structured(
+    stock: Callable[..., Tensor], tensor: Tensor, generator: Any, fits: bool, *options: Any
+) -> Any:
+    """Return the destination, or None having left the work to torch's algorithm."""
+    target = served(tensor, generator) if fits and not tensor.is_complex() else None
+    if target is None:
+        with fast_init():
+            stock(tensor, *options, generator=generator)
+    return target if target and target.count else None
+
+
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator = None) -> Tensor:
+    """Fill `tensor`, flattened after its first axis, with a random orthogonal matrix."""
+    fits = tensor.ndim >= 2 and math.isfinite(gain)
+    if target := _structured(_stock.orthogonal_, tensor, generator, fits, gain):
+        axes, threads = roles(target.whole, "out_in"), threads_for(target.count, None)
+        write_orthogonal(target, axes, float(gain), next_key(generator), threads)
+    return tensor
+
+
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator = None
+) -> Tensor:
+    """Fill a matrix from N(0, std²), with a share `sparsity` of each column zero."""
+    fits = tensor.ndim == 2 and sparsity >= 0 and 0 <= std < math.inf
+    if target := _structured(_stock.sparse_, tensor, generator, fits, sparsity, std):
+        zeros = min(math.ceil(sparsity * len(tensor)), len(tensor))
+        _patterns.write_sparse(target, zeros, float(std), next_key(generator))
+    return tensor
