@@ -1,0 +1,25 @@
+"""Time initfast beside the installed peers, and print Markdown tables."""
+
+import argparse
+
+import initfast
+
+from . import core
+from .table import heading, installed
+
+suites = [core]
+if torch := installed("torch"):
+    from . import cuda, pytorch
+
+    suites += [pytorch, cuda] if torch.cuda.is_available() else [pytorch]
+sections = {section.__name__: section for suite in suites for section in suite.SECTIONS}
+parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
+parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
+chosen = parser.parse_args().sections or list(sections)
+if unknown := set(chosen) - set(sections):
+    parser.error(f"unknown sections: {', '.join(unknown)}")
+
+initfast.show_config()
+for name in chosen:
+    heading(str(sections[name].__doc__))
+    sections[name]()

@@ -1,0 +1,44 @@
+"""What can be checked of the CUDA backend with no GPU. tests/c runs its index arithmetic."""
+
+import sys
+
+import pytest
+
+from ..support import DTYPES
+
+if sys.platform != "linux":
+    pytest.skip("CUDA needs Linux", allow_module_level=True)
+
+from initfast.cuda import _compile
+
+KINDS = range(6)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_every_kernel_compiles(architecture):
+    images = {
+        _compile.kernel_image(kind, format, architecture)
+        for kind in KINDS
+        for format in range(len(DTYPES))
+    }
+    assert len(images) == len(KINDS) * len(DTYPES)
+    assert all(image.startswith(b"\x7fELF") for image in images)
+
+
+def test_cache_is_used_unless_damaged(tmp_path, monkeypatch):
+    image = _compile.kernel_image(1, 1, 90)
+    monkeypatch.setattr(_compile, "compile_source", lambda *_: b"compiled again")
+    assert _compile.kernel_image(1, 1, 90) == image
+    (stored,) = (tmp_path / "initfast").iterdir()
+    stored.write_bytes(stored.read_bytes()[:-9])
+    assert _compile.kernel_image(1, 1, 90) == b"compiled again"
+
+
+def test_errors_are_raised():
+    with pytest.raises(RuntimeError, match=r"(?s)NVRTC_ERROR_COMPILATION.*undeclared"):
+        _compile.compile_source("int f() { return undeclared; }", 90)
