@@ -43,6 +43,7 @@ def fill(
     start: _Shape | None,
     threads: int,
 ) -> None: ...
+def fill_contiguous(plan: Plan, key: tuple[int, int], data: int, count: int, threads: int) -> None: ...
 def thin(
     values: NDArray[Any],
     format: int,

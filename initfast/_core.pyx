@@ -38,6 +38,7 @@ cdef extern from "initfast.h" nogil:
         pass
     enum: GPU_THREADS, INITFAST_INTERRUPTED, INITFAST_NO_MEMORY
 
+    int FORMAT_SIZE(initfast_format)
     void initfast_plan_constant(initfast_plan *, initfast_format, double)
     void initfast_plan_uniform(initfast_plan *, initfast_format, double, double)
     void initfast_plan_normal(initfast_plan *, initfast_format, double, double)
@@ -151,17 +152,27 @@ cdef extern from *:
 
 def fill(Plan plan not None, tuple key, tuple memory, tuple whole, tuple start, int threads):
     cdef initfast_destination to
+    cdef uint64_t count = describe(&to, memory, whole, start)
+    if count:
+        run(plan, key, &to, count, threads)
+
+
+def fill_contiguous(Plan plan not None, tuple key, uintptr_t data, uint64_t count, int threads):
+    cdef initfast_destination to
+    to.data, to.first, to.axes, to.byte_swapped = <char *>data, 0, 0, False
+    initfast_add_axis(&to, initfast_axis(count, 1, FORMAT_SIZE(plan.plan.format)))
+    run(plan, key, &to, count, threads)
+
+
+cdef run(Plan plan, tuple key, const initfast_destination *to, uint64_t count, int threads):
     cdef initfast_key unpacked = unpack_key(key)
     cdef int status
-    cdef uint64_t count = describe(&to, memory, whole, start)
-    if count == 0:
-        return
     # Taking the GIL back from a busy thread costs milliseconds: too much for a small fill.
     if count <= 4096:
-        status = initfast_fill(&plan.plan, unpacked, &to, 1, NULL)
+        status = initfast_fill(&plan.plan, unpacked, to, 1, NULL)
     else:
         with nogil:
-            status = initfast_fill(&plan.plan, unpacked, &to, threads, interrupted)
+            status = initfast_fill(&plan.plan, unpacked, to, threads, interrupted)
     if status == INITFAST_NO_MEMORY:
         raise MemoryError("no memory for a fill's scratch")
     if status == INITFAST_INTERRUPTED:

@@ -14,7 +14,7 @@ import numpy as np
 from . import _arguments, _core
 
 Words = tuple[int, int]  # the low 64 bits, then the high
-_WORDS = struct.Struct("<QQ")
+WORDS = struct.Struct("<QQ")
 
 if TYPE_CHECKING:
     from numpy.random import BitGenerator, Generator, SeedSequence
@@ -74,9 +74,9 @@ class Key:
             label = b"s" + name.encode()
         else:
             label = b"i%d" % _arguments.integer(name, "a child's name, if not a string,")
-        message = _WORDS.pack(*self._words) + label
+        message = WORDS.pack(*self._words) + label
         digest = hashlib.blake2b(message, digest_size=16, person=b"initfast.child").digest()
-        return self._from_words(_WORDS.unpack(digest))
+        return self._from_words(WORDS.unpack(digest))
 
     def __eq__(self, other: object) -> bool:
         return self._words == other._words if isinstance(other, Key) else NotImplemented
@@ -117,7 +117,7 @@ def key_words(rng: Any, name: str = "rng") -> Words:
     if isinstance(rng, Key):
         return rng._words
     if rng is None:
-        return _WORDS.unpack(os.urandom(16))
+        return WORDS.unpack(os.urandom(16))
     if type(rng) is int:
         return _seed_words(rng, name)
     return _generator_words(rng, name)

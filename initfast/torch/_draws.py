@@ -11,25 +11,26 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import _core
 from .._config import threads_for
 from .._destination import Destination
 from .._distributions import Constant, Distribution, Normal, TruncatedNormal, Uniform
-from .._keys import Key, Words
+from .._keys import WORDS, Key, Words
 from ._boxes import UnsafeTensorError
-from ._tensors import drawn_format, tensor_destination
+from ._tensors import drawn_format, ordinary_address, tensor_destination
 
 Generator = torch.Generator | None
+_GENERATOR_TYPES = (type(None), torch.Generator)
 
 
 class _KeyBuffer(threading.local):
     def __init__(self) -> None:
-        self.words = np.zeros(2, np.uint64)
-        with torch.inference_mode(False), torch.utils._python_dispatch._disable_current_modes():
-            self.tensor = torch.from_numpy(self.words.view(np.int64))
+        self.bytes = bytearray(WORDS.size)
+        with torch.inference_mode(False):
+            words = torch.frombuffer(self.bytes, dtype=torch.int64)
+        self.draw = functools.partial(words.random_, -(2**63), None)
 
 
 _buffer = _KeyBuffer()
@@ -37,18 +38,19 @@ _buffer = _KeyBuffer()
 
 def next_key(generator: Generator) -> Words:
     """Draw 128 bits. The default is the CPU's generator on every device, so that devices agree."""
-    if generator is None or generator.device.type == "cpu":
-        _buffer.tensor.random_(-(2**63), None, generator=generator)
-        return tuple(_buffer.words.tolist())  # type: ignore[return-value]
-    # Reading numbers back from an accelerator would wait for it; its position is on the host.
-    offset = generator.get_offset()
-    generator.set_offset(offset + 4)
-    return Key.from_bits(generator.initial_seed()).child(offset)._words
+    if generator is None:
+        _buffer.draw()
+    elif generator.device.type == "cpu":
+        _buffer.draw(generator=generator)
+    else:
+        # Reading numbers back from an accelerator would wait for it; its position is on the host.
+        offset = generator.get_offset()
+        generator.set_offset(offset + 4)
+        return Key.from_bits(generator.initial_seed()).child(offset)._words
+    return WORDS.unpack(_buffer.bytes)
 
 
-def served(tensor: Any, generator: Any = None) -> Destination | None:
-    if not isinstance(tensor, torch.Tensor) or not isinstance(generator, Generator):
-        return None
+def served(tensor: torch.Tensor) -> Destination | None:
     try:
         return tensor_destination(tensor)
     except UnsafeTensorError:
@@ -57,58 +59,71 @@ def served(tensor: Any, generator: Any = None) -> Destination | None:
         return None
 
 
-def uniform(dtype: torch.dtype, low: float, high: float) -> Distribution | None:
-    largest = torch.finfo(dtype).max
+def _floats(*numbers: Any) -> list[float]:
+    return [number.__float__() or 0.0 for number in numbers]  # unlike float(), refuses a string
+
+
+def uniform(dtype: torch.dtype, *bounds: Any) -> Distribution | None:
+    (low, high), largest = _floats(*bounds), torch.finfo(dtype).max
     fits = -largest <= low <= high <= largest and high - low <= largest
     return Uniform(low, high) if fits else None
 
 
-def normal(dtype: torch.dtype, mean: float, std: float) -> Distribution | None:
+def normal(dtype: torch.dtype, *moments: Any) -> Distribution | None:
+    mean, std = _floats(*moments)
     if not (math.isfinite(mean) and 0 <= std < math.inf):
         return None
     return Normal(mean, std / math.sqrt(2) if dtype.is_complex else std)
 
 
-def truncated(
-    dtype: torch.dtype, mean: float, std: float, a: float, b: float
-) -> Distribution | None:
+def truncated(dtype: torch.dtype, *parameters: Any) -> Distribution | None:
+    mean, std, a, b = _floats(*parameters)
     fits = math.isfinite(mean) and 0 < std < math.inf and a <= b and a < math.inf and b > -math.inf
     return TruncatedNormal(mean, std, a, b) if fits and not dtype.is_complex else None
 
 
-def constant(dtype: torch.dtype, value: float) -> Distribution | None:
-    return (
-        Constant(value) if abs(value) <= torch.finfo(dtype).max and not dtype.is_complex else None
-    )
+def constant(dtype: torch.dtype, value: Any) -> Distribution | None:
+    fits = abs(value) <= torch.finfo(dtype).max and not dtype.is_complex
+    return Constant(*_floats(value)) if fits else None
 
 
 Describe = Callable[..., Distribution | None]
 
 
-@functools.lru_cache(maxsize=512)
-def _planned(describe: Describe, dtype: torch.dtype, *parameters: float) -> _core.Plan | None:
-    def plan() -> _core.Plan | None:
-        distribution = describe(dtype, *(parameter or 0.0 for parameter in parameters))
+def _plan(describe: Describe, dtype: torch.dtype, *parameters: Any) -> _core.Plan | None:
+    try:
+        distribution = describe(dtype, *parameters)
         return None if distribution is None else distribution.plan(drawn_format(dtype.to_real()))
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        return None
 
-    return _core.in_default_environment(plan)
+
+@functools.lru_cache(maxsize=512, typed=True)
+def _kept_plan(*request: Any) -> _core.Plan | None:
+    changeable = any(isinstance(value, torch.Tensor) for value in request)
+    return None if changeable else _core.in_default_environment(_plan, *request)
 
 
 def draw(tensor: Any, generator: Any, describe: Describe, *parameters: Any) -> bool:
+    try:
+        plan = _kept_plan(describe, tensor.dtype, *parameters)
+    except TypeError:  # unhashable, as a NumPy array is
+        plan = None
+    plan = plan or _core.in_default_environment(_plan, describe, tensor.dtype, *parameters)
+    if not (plan and isinstance(generator, _GENERATOR_TYPES)):
+        return False
+    if describe is not constant and (address := ordinary_address(tensor)):
+        count = tensor.numel()
+        threads = threads_for(count, None)
+        _core.fill_contiguous(plan, next_key(generator), address, count, threads)
+        torch._C._increment_version((tensor,))
+        return True
     # Function modes, such as `with torch.device(...)`, would slow every look at the tensor.
     with torch._C.DisableTorchFunction():
-        if (target := served(tensor, generator)) is None:
-            return False
-        try:
-            plan = _planned(describe, tensor.dtype, *[value.__float__() for value in parameters])
-        except (AttributeError, TypeError, ValueError, OverflowError):
-            return False
-        if plan is None:
-            return False
-        if target.count:
+        if (target := served(tensor)) and target.count:
             threads = threads_for(target.count, None)
             target.write(plan, (0, 0) if describe is constant else next_key(generator), threads)
-        return True
+    return target is not None
 
 
 def draw_truncated(tensor: Any, generator: Any, mean: Any, std: Any, a: Any, b: Any) -> bool:

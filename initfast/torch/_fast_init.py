@@ -15,7 +15,7 @@ from . import _draws
 aten = torch.ops.aten
 Op = Callable[..., Any]
 
-_IN_PLACE = {aten.uniform_.default: _draws.uniform, aten.normal_.default: _draws.normal}
+_UNIFORM, _NORMAL = aten.uniform_.default, aten.normal_.default
 # For each factory, its distribution and the operation that allocates the same tensor.
 _FACTORIES = {
     getattr(factory, overload): (describe, empty)
@@ -43,7 +43,8 @@ class QuietMode(TorchDispatchMode):
 class _Sampling(QuietMode):
     def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if describe := _IN_PLACE.get(func):
+        if func is _UNIFORM or func is _NORMAL:
+            describe = _draws.uniform if func is _UNIFORM else _draws.normal
             parameters = (*args[1:], *(0.0, 1.0)[len(args) - 1 :])
             if _draws.draw(args[0], kwargs.get("generator"), describe, *parameters):
                 return args[0]

@@ -1,7 +1,6 @@
 """The functions of `torch.nn.init`. Whatever they do not serve goes to torch's own, which is how
 they come to raise and warn as it does."""
 
-import functools
 import math
 import types
 from collections.abc import Callable
@@ -10,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _core, _patterns
+from .. import _patterns
 from .._arguments import Shape
 from .._config import threads_for
+from .._distributions import Distribution
 from .._fans import roles
 from .._orthogonal import write_orthogonal
 from . import _draws
@@ -28,8 +28,8 @@ _LARGE = 1 << 20  # values; below this, torch fills with a constant as quickly
 class _Probe:
     """Stands in for a tensor, to learn which distribution one of torch's formulas asks for."""
 
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+    def __init__(self, dtype: torch.dtype, shape: Shape) -> None:
+        self.dtype, self.shape = dtype, shape
 
     def dim(self) -> int:
         return len(self.shape)
@@ -37,24 +37,15 @@ class _Probe:
     def size(self, axis: int) -> int:
         return self.shape[axis]
 
-    def uniform_(self, low: float, high: float, generator: None) -> tuple[Any, ...]:
-        return _draws.uniform, low, high
+    def uniform_(self, low: float, high: float, generator: None) -> Distribution | None:
+        return _draws.uniform(self.dtype, low, high)
 
-    def normal_(self, mean: float, std: float, generator: None) -> tuple[Any, ...]:
-        return _draws.normal, mean, std
-
-
-@functools.lru_cache(maxsize=512, typed=True)
-def _asked_for(scheme: Callable[..., Any], shape: Shape, *options: Any) -> Any:
-    return _core.in_default_environment(scheme, _Probe(shape), *options)
+    def normal_(self, mean: float, std: float, generator: None) -> Distribution | None:
+        return _draws.normal(self.dtype, mean, std)
 
 
-def _scaled(scheme: Callable[..., Tensor], tensor: Tensor, generator: Any, *options: Any) -> Tensor:
-    # Other kinds of number may be unhashable, or change while they are cached.
-    ask = _asked_for if isinstance(options[0], float | int) else _asked_for.__wrapped__
-    if tensor.numel() and draw(tensor, generator, *ask(scheme, tensor.shape, *options)):
-        return tensor
-    return scheme(tensor, *options, generator=generator)
+def _scaled(dtype: torch.dtype, scheme: _draws.Describe, shape: Shape, *options: Any) -> Distribution | None:
+    return None if 0 in shape else scheme(_Probe(dtype, shape), *options)
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator = None) -> Tensor:
@@ -89,12 +80,16 @@ def trunc_normal_(
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator = None) -> Tensor:
     """Fill an ``(out, in, *kernel)`` tensor uniformly, with variance gain²·2/(fan_in + fan_out)."""
-    return _scaled(_stock.xavier_uniform_, tensor, generator, gain)
+    if not draw(tensor, generator, _scaled, _stock.xavier_uniform_, tensor.shape, gain):
+        _stock.xavier_uniform_(tensor, gain, generator)
+    return tensor
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator = None) -> Tensor:
     """Fill an ``(out, in, *kernel)`` tensor normally, with variance gain²·2/(fan_in + fan_out)."""
-    return _scaled(_stock.xavier_normal_, tensor, generator, gain)
+    if not draw(tensor, generator, _scaled, _stock.xavier_normal_, tensor.shape, gain):
+        _stock.xavier_normal_(tensor, gain, generator)
+    return tensor
 
 
 def kaiming_uniform_(
@@ -105,7 +100,9 @@ def kaiming_uniform_(
     generator: Generator = None,
 ) -> Tensor:
     """Fill an ``(out, in, *kernel)`` tensor uniformly, with variance gain²/fan."""
-    return _scaled(_stock.kaiming_uniform_, tensor, generator, a, mode, nonlinearity)
+    if not draw(tensor, generator, _scaled, _stock.kaiming_uniform_, tensor.shape, a, mode, nonlinearity):
+        _stock.kaiming_uniform_(tensor, a, mode, nonlinearity, generator)
+    return tensor
 
 
 def kaiming_normal_(
@@ -116,7 +113,9 @@ def kaiming_normal_(
     generator: Generator = None,
 ) -> Tensor:
     """Fill an ``(out, in, *kernel)`` tensor normally, with variance gain²/fan."""
-    return _scaled(_stock.kaiming_normal_, tensor, generator, a, mode, nonlinearity)
+    if not draw(tensor, generator, _scaled, _stock.kaiming_normal_, tensor.shape, a, mode, nonlinearity):
+        _stock.kaiming_normal_(tensor, a, mode, nonlinearity, generator)
+    return tensor
 
 
 def _untracked(tensor: Tensor) -> Tensor:
@@ -169,7 +168,7 @@ def _structured(
     stock: Callable[..., Tensor], tensor: Tensor, generator: Any, fits: bool, *options: Any
 ) -> Any:
     """Return the destination, or None having left the work to torch's algorithm."""
-    target = served(tensor, generator) if fits and not tensor.is_complex() else None
+    target = served(tensor) if fits and isinstance(generator, Generator) and not tensor.is_complex() else None
     if target is None:
         with fast_init():
             stock(tensor, *options, generator=generator)

@@ -18,6 +18,8 @@ from ._boxes import UnsafeTensorError, held_boxes, is_dtensor, staged_pieces
 
 DTYPES = {format: getattr(torch, name) for name, format in FORMATS.items()}
 _FORMATS = {dtype: format for format, dtype in DTYPES.items()}
+_ORDINARY = {torch.Tensor, torch.nn.Parameter}
+_is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
@@ -129,6 +131,20 @@ class ShardedDestination(Destination):
     def boxes(self) -> Sequence[Destination]:
         torch._C._increment_version((self.array,))
         return [part for part in self.parts if part.count]
+
+
+def ordinary_address(tensor: Any) -> int:
+    """Return a contiguous CPU tensor's address, or 0 if it needs any of a destination's care.
+
+    Making a destination takes as long as torch takes to fill a small tensor.
+    """
+    if type(tensor) not in _ORDINARY or _is_function_mode_enabled() or not tensor.is_cpu:
+        return 0
+    if tensor.dtype not in _FORMATS or tensor.layout is not torch.strided or tensor.is_inference():
+        return 0
+    storage = tensor.untyped_storage()
+    whole = tensor.is_contiguous() and tensor.nbytes == storage.nbytes()
+    return tensor.data_ptr() if whole and not hasattr(storage, "_initfast_pending") else 0
 
 
 def tensor_destination(tensor: torch.Tensor) -> Destination:
