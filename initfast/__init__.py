@@ -8,6 +8,7 @@ from ._config import (
     set_num_threads,
     show_config,
 )
+from ._diagnose import Diagnosis, diagnose
 from ._fans import Layout, fans, gain
 from ._keys import Key
 from ._orthogonal import delta_orthogonal, orthogonal
@@ -32,12 +33,14 @@ from ._schemes import (
 
 __all__ = [
     "STREAM_VERSION",
+    "Diagnosis",
     "Key",
     "Layout",
     "__version__",
     "backend",
     "constant",
     "delta_orthogonal",
+    "diagnose",
     "dirac",
     "fan_in_uniform",
     "fans",

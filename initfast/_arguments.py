@@ -76,16 +76,21 @@ def choice(value: Any, name: str, known: Collection[str]) -> str:
     raise error(f"unknown {name} {value!r}; use one of {', '.join(map(repr, known))}")
 
 
-def shape(value: Any, name: str = "size") -> Shape:
+def integers(value: Any, name: str, least: int | None = None) -> tuple[int, ...]:
+    """Return a tuple, given one integer or several."""
     if type(value) is not tuple:
-        if getattr(value, "ndim", 0) and (value.ndim > 1 or "int" not in str(value.dtype)):
-            raise TypeError(
-                f"{name} must be a shape, not an array; to fill an array, pass it as out=, "
-                "as in initfast.xavier_uniform(out=array)"
-            )
-        is_sequence = isinstance(value, Sequence) or getattr(value, "ndim", 0)
-        value = value if is_sequence and not isinstance(value, str | bytes) else (value,)
-    extents = tuple([integer(extent, f"each extent of {name}", 0) for extent in value])
+        several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+        value = value if several and not isinstance(value, str | bytes) else (value,)
+    return tuple([integer(each, name, least) for each in value])
+
+
+def shape(value: Any, name: str = "size") -> Shape:
+    if getattr(value, "ndim", 0) and (value.ndim > 1 or "int" not in str(value.dtype)):
+        raise TypeError(
+            f"{name} must be a shape, not an array; to fill an array, pass it as out=, "
+            "as in initfast.xavier_uniform(out=array)"
+        )
+    extents = integers(value, f"each extent of {name}", 0)
     if math.prod(filter(None, extents)) > MAX_ELEMENTS:
         raise ValueError(f"{name} {extents} has more than 2**60 elements")
     return extents

@@ -43,7 +43,9 @@ def fill(
     start: _Shape | None,
     threads: int,
 ) -> None: ...
-def fill_contiguous(plan: Plan, key: tuple[int, int], data: int, count: int, threads: int) -> None: ...
+def fill_contiguous(
+    plan: Plan, key: tuple[int, int], data: int, count: int, threads: int
+) -> None: ...
 def thin(
     values: NDArray[Any],
     format: int,

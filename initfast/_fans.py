@@ -12,11 +12,6 @@ from ._arguments import Shape, ShapeLike
 Axes = int | Sequence[int]
 
 
-def _axes(value: Any, name: str) -> tuple[int, ...]:
-    several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
-    return tuple(_arguments.integer(axis, name) for axis in (value if several else (value,)))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Layout:
     """The roles of a weight's axes. Axes that are not named form the kernel.
@@ -48,7 +43,7 @@ class Layout:
 
     def __post_init__(self) -> None:
         for name in ("in_axis", "out_axis", "batch_axis"):
-            axes = _axes(getattr(self, name), name)
+            axes = _arguments.integers(getattr(self, name), name)
             object.__setattr__(self, name, axes[0] if len(axes) == 1 else axes)
         object.__setattr__(self, "groups", _arguments.integer(self.groups, "groups", 1))
         if self.group_axis is not None:
@@ -94,7 +89,9 @@ def roles(shape: Shape, layout: Layout | str) -> Roles:
 @functools.lru_cache(maxsize=512)
 def _roles(shape: Shape, layout: Layout | str) -> Roles:
     spec, ndim = as_layout(layout), len(shape)
-    named = [_axes(axes, "axis") for axes in (spec.batch_axis, spec.out_axis, spec.in_axis)]
+    named = [
+        _arguments.integers(axes, "axis") for axes in (spec.batch_axis, spec.out_axis, spec.in_axis)
+    ]
     every = [axis for axes in named for axis in axes]
     if not all(-ndim <= axis < ndim for axis in every):
         raise ValueError(

@@ -15,7 +15,6 @@ from ._fans import LayoutLike, Roles, roles
 from ._fill import given, planned
 from ._formats import Format
 from ._keys import RngLike, Words, key_words
-from ._plain import clear
 from ._regions import RegionLike
 
 Array = NDArray[Any]
@@ -100,6 +99,23 @@ def write_orthogonal(
             box.assign((...,), whole[box.slices()] if box.start else whole)
 
 
+def write_delta_orthogonal(
+    target: Destination, axes: Roles, gain: float, key: Words, threads: int
+) -> None:
+    if not (boxes := target.boxes()):
+        return
+    centres = {axes.unsplit(axis): (axes.shape[axis] - 1) // 2 for axis in axes.kernel}
+    one_tap = [1 if axis in centres else n for axis, n in enumerate(target.whole)]
+    taps = _haar(axes, axes.inputs, target.format, gain, key, threads).reshape(one_tap)
+    target.write(planned(given, (Constant, 0.0), (), target.format), key, threads)
+    for box in boxes:
+        source, index = list(box.slices()), [slice(None)] * len(one_tap)
+        for axis, centre in centres.items():
+            at = centre - source[axis].start
+            source[axis], index[axis] = slice(None), slice(max(at, 0), max(at + 1, 0))
+        box.assign(tuple(index), taps[tuple(source)])
+
+
 def orthogonal(
     size: ShapeLike | None = None,
     *,
@@ -167,21 +183,10 @@ def delta_orthogonal(
     >>> int(np.count_nonzero(initfast.delta_orthogonal((8, 4, 3, 3), rng=0)))
     32
     """
-    target = destination(size, out, dtype, region, np.zeros)
+    target = destination(size, out, dtype, region)
     axes = roles(target.whole, layout)
     if not axes.kernel:
         raise ValueError(f"size {target.whole} has no kernel axes; use orthogonal for a matrix")
     settings = _checked(target, axes, axes.inputs, gain, rng, threads)
-    if not (boxes := target.boxes()):
-        return target.result
-    centres = {axes.unsplit(axis): (axes.shape[axis] - 1) // 2 for axis in axes.kernel}
-    one_tap = [1 if axis in centres else n for axis, n in enumerate(target.whole)]
-    taps = _haar(axes, axes.inputs, target.format, *settings).reshape(one_tap)
-    clear(target, out, threads)
-    for box in boxes:
-        source, index = list(box.slices()), [slice(None)] * len(one_tap)
-        for axis, centre in centres.items():
-            at = centre - source[axis].start
-            source[axis], index[axis] = slice(None), slice(max(at, 0), max(at + 1, 0))
-        box.assign(tuple(index), taps[tuple(source)])
+    write_delta_orthogonal(target, axes, *settings)
     return target.result

@@ -98,7 +98,7 @@ def normal(
     return fill(given, parameters, destination(size, out, dtype, region), rng, threads)
 
 
-def _interval(ends: Any, name: str) -> tuple[float, float]:
+def interval(ends: Any, name: str) -> tuple[float, float]:
     low, high = (extended_real(end, f"each end of {name}") for end in pair(ends, name))
     if low > high or low == math.inf or high == -math.inf:
         raise ValueError(f"{name} must run from low to high, not from {low} to {high}")
@@ -147,12 +147,12 @@ def truncated_normal(
     if bounds is not None:
         if cut is not None:
             raise TypeError("pass cut or bounds, not both")
-        parameters = TruncatedNormal, *moments, *_interval(bounds, "bounds")
+        parameters = TruncatedNormal, *moments, *interval(bounds, "bounds")
         return fill(given, parameters, destination(size, out, dtype, region), rng, threads)
     if cut is None:
         ends = -2.0, 2.0
     elif isinstance(cut, tuple | list) or getattr(cut, "ndim", 0):
-        ends = _interval(cut, "cut")
+        ends = interval(cut, "cut")
     elif (reach := extended_real(cut, "cut")) > 0:
         ends = -reach, reach
     else:

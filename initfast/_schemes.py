@@ -1,7 +1,7 @@
 """Initializers that scale their variance by a weight's fans."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, SupportsFloat
 
 from . import _fans
@@ -24,6 +24,14 @@ _MODES: dict[str, Callable[[float, float], float]] = {
 }
 _DISTRIBUTIONS = ("uniform", "normal", "truncated_normal")
 _DEVIATION_CUT_AT_2 = 0.8796256610342398
+
+
+def checked_scheme(factor: Any, mode: Any, distribution: Any) -> Scheme:
+    return (
+        non_negative(factor, "factor"),
+        choice(mode, "mode", _MODES),
+        choice(distribution, "distribution", _DISTRIBUTIONS),
+    )
 
 
 def scaled_distribution(
@@ -96,11 +104,7 @@ def variance_scaling(
     >>> round(float(weight.std()), 3)
     0.1
     """
-    scheme = (
-        non_negative(factor, "factor"),
-        choice(mode, "mode", _MODES),
-        choice(distribution, "distribution", _DISTRIBUTIONS),
-    )
+    scheme = checked_scheme(factor, mode, distribution)
     return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
 
 
@@ -346,6 +350,11 @@ _FOR_ACTIVATION: dict[str, Callable[..., Any]] = {
 }
 
 
+def activation_name(name: Any, known: Collection[str]) -> str:
+    spelled = name.lower().replace("leakyrelu", "leaky_relu") if isinstance(name, str) else name
+    return choice(spelled, "activation name", known)
+
+
 def for_activation(name: str) -> Callable[..., Any]:
     """Return the initializer for a layer that feeds this activation.
 
@@ -357,5 +366,4 @@ def for_activation(name: str) -> Callable[..., Any]:
     >>> initfast.for_activation("GELU") is initfast.he_normal
     True
     """
-    spelled = name.lower().replace("leakyrelu", "leaky_relu") if isinstance(name, str) else name
-    return _FOR_ACTIVATION[choice(spelled, "activation name", _FOR_ACTIVATION)]
+    return _FOR_ACTIVATION[activation_name(name, _FOR_ACTIVATION)]
