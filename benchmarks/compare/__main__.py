@@ -12,6 +12,10 @@ if torch := installed("torch"):
     from . import cuda, pytorch
 
     suites += [pytorch, cuda] if torch.cuda.is_available() else [pytorch]
+if installed("jax"):
+    from . import jax_flax
+
+    suites.append(jax_flax)
 sections = {section.__name__: section for suite in suites for section in suite.SECTIONS}
 parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
 parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")

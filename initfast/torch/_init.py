@@ -44,7 +44,9 @@ class _Probe:
         return _draws.normal(self.dtype, mean, std)
 
 
-def _scaled(dtype: torch.dtype, scheme: _draws.Describe, shape: Shape, *options: Any) -> Distribution | None:
+def _scaled(
+    dtype: torch.dtype, scheme: _draws.Describe, shape: Shape, *options: Any
+) -> Distribution | None:
     return None if 0 in shape else scheme(_Probe(dtype, shape), *options)
 
 
@@ -100,7 +102,9 @@ def kaiming_uniform_(
     generator: Generator = None,
 ) -> Tensor:
     """Fill an ``(out, in, *kernel)`` tensor uniformly, with variance gain²/fan."""
-    if not draw(tensor, generator, _scaled, _stock.kaiming_uniform_, tensor.shape, a, mode, nonlinearity):
+    if not draw(
+        tensor, generator, _scaled, _stock.kaiming_uniform_, tensor.shape, a, mode, nonlinearity
+    ):
         _stock.kaiming_uniform_(tensor, a, mode, nonlinearity, generator)
     return tensor
 
@@ -113,7 +117,9 @@ def kaiming_normal_(
     generator: Generator = None,
 ) -> Tensor:
     """Fill an ``(out, in, *kernel)`` tensor normally, with variance gain²/fan."""
-    if not draw(tensor, generator, _scaled, _stock.kaiming_normal_, tensor.shape, a, mode, nonlinearity):
+    if not draw(
+        tensor, generator, _scaled, _stock.kaiming_normal_, tensor.shape, a, mode, nonlinearity
+    ):
         _stock.kaiming_normal_(tensor, a, mode, nonlinearity, generator)
     return tensor
 
@@ -168,7 +174,11 @@ def _structured(
     stock: Callable[..., Tensor], tensor: Tensor, generator: Any, fits: bool, *options: Any
 ) -> Any:
     """Return the destination, or None having left the work to torch's algorithm."""
-    target = served(tensor) if fits and isinstance(generator, Generator) and not tensor.is_complex() else None
+    target = (
+        served(tensor)
+        if fits and isinstance(generator, Generator) and not tensor.is_complex()
+        else None
+    )
     if target is None:
         with fast_init():
             stock(tensor, *options, generator=generator)

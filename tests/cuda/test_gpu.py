@@ -1,5 +1,6 @@
 """The GPU against the CPU, bit for bit. Run with ``pytest -m gpu``."""
 
+import os
 import threading
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given, reject, settings
 import initfast
 import initfast.torch as init
 
-from ..support import CASES, DTYPES, assert_same_bits, cases, keys, views
+from ..support import CASES, DTYPES, assert_same_bits, cases, keys, run_python, views
 from ..test_stream import STARTS, any_case
 from ..torch.support import MODELS, assert_identical, assert_same_model
 from ..torch.test_init import RANDOM, seeded, tensor_view
@@ -187,3 +188,19 @@ def test_materialize_one_rank_on_the_gpu(name, monkeypatch):
             )
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_jax_gives_the_same_values_through_the_host():
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cuda,cpu",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+    program = """
+        import functools, jax, numpy as np, initfast.jax
+        draw = functools.partial(initfast.jax.he_normal(), shape=(300, 200), dtype="bfloat16")
+        key, sharding = jax.random.key(0), jax.NamedSharding(jax.make_mesh((1,), "x"), jax.P("x"))
+        expected = jax.jit(draw)(jax.device_put(key, jax.devices("cpu")[0]))
+        for result in draw(key), jax.jit(draw)(key), draw(key, out_sharding=sharding):
+            print(result.devices().pop().platform, np.array_equal(result, expected))
+    """
+    assert run_python(program, env=environment).split() == ["gpu", "True"] * 3

@@ -1,0 +1,185 @@
+"""The initializers of `jax.nn.initializers`. Whatever they do not serve goes to JAX's own, which
+is how they come to raise as it does."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.nn import initializers as stock
+from jax.nn.initializers import Initializer
+
+from .. import _arguments
+from .._arguments import Shape
+from .._config import threads_for
+from .._destination import Destination
+from .._distributions import Normal, Uniform
+from .._fans import Layout, Roles, roles
+from .._fill import Formula, given, planned
+from .._formats import format_of
+from .._keys import WORDS, Key, Words
+from .._orthogonal import write_delta_orthogonal, write_orthogonal
+from .._plain import cut_normal, interval
+from .._schemes import checked_scheme, scaled_distribution
+from ._primitive import Task, fill
+
+Axes = int | Sequence[int]
+
+jax.tree_util.register_static(Key)
+
+
+@dataclass(frozen=True)
+class _Draw:
+    formula: Formula
+    parameters: tuple[Any, ...]
+
+    def __call__(self, target: Destination, key: Words) -> None:
+        plan = planned(self.formula, self.parameters, target.whole, target.format, False)
+        target.write(plan, key, threads_for(target.count, None))
+
+
+@dataclass(frozen=True)
+class _Orthogonal:
+    write: Callable[..., None]
+    axes: Roles
+    gain: float
+
+    def __call__(self, target: Destination, key: Words) -> None:
+        self.write(target, self.axes, self.gain, key, threads_for(target.count, None))
+
+
+class _Preset(Protocol):
+    def __call__(
+        self, in_axis: Axes = -2, out_axis: Axes = -1, batch_axis: Axes = (), dtype: Any = None
+    ) -> Initializer: ...
+
+
+def _key_words(key: Any) -> Any:
+    if isinstance(key, Key):
+        return np.frombuffer(WORDS.pack(*key._words), np.uint32)
+    data = jax.random.key_data(key)
+    if data.ndim != 1 or len(data) > 4:
+        raise ValueError("not a single key")
+    return jnp.concatenate([data, np.zeros(4 - len(data), np.uint32)])
+
+
+def _initializer(
+    theirs: Initializer,
+    task_for: Callable[[Shape, float], Task],
+    scale: Any,
+    dtype: Any,
+    power: float = 1,
+) -> Initializer:
+    """Return an initializer whose values are proportional to ``scale ** power``."""
+    known = isinstance(scale, numbers.Real) and 0 <= float(scale) < np.inf
+
+    def init(key: Any, shape: Any, dtype: Any = dtype, out_sharding: Any = None) -> Any:
+        try:
+            kind = jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
+            format_of(kind)
+            extents = _arguments.shape(shape)
+            if 0 in extents or max(extents, default=0) >= 2**32:
+                raise ValueError("no values, or an axis that JAX's integers cannot count")
+            task, words = task_for(extents, float(scale) if known else 1.0), _key_words(key)
+        except (TypeError, ValueError):
+            if isinstance(key, Key):
+                key = jax.random.wrap_key_data(_key_words(key), impl="rbg")
+            return theirs(key, shape, dtype, out_sharding)
+        values = fill(task, words, extents, kind, out_sharding)
+        # A traced or array scale is applied by JAX, which can then differentiate it.
+        return values if known else values * jnp.asarray(scale, kind) ** power
+
+    return init
+
+
+def uniform(scale: Any = 1e-2, dtype: Any = None) -> Initializer:
+    """Return an initializer that draws uniformly from between 0 and `scale`."""
+    theirs = stock.uniform(scale, dtype)
+    return _initializer(theirs, lambda _, high: _Draw(given, (Uniform, 0.0, high)), scale, dtype)
+
+
+def normal(stddev: Any = 1e-2, dtype: Any = None) -> Initializer:
+    """Return an initializer that draws from N(0, stddev²)."""
+    theirs = stock.normal(stddev, dtype)
+    return _initializer(theirs, lambda _, scale: _Draw(given, (Normal, 0.0, scale)), stddev, dtype)
+
+
+def truncated_normal(
+    stddev: Any = 1e-2, dtype: Any = None, lower: Any = -2.0, upper: Any = 2.0
+) -> Initializer:
+    """Return an initializer that draws from N(0, stddev²), cut at `lower` and `upper` stddevs."""
+
+    def task_for(shape: Shape, scale: float) -> Task:
+        return _Draw(cut_normal, (0.0, scale, *interval((lower, upper), "cut")))
+
+    return _initializer(
+        stock.truncated_normal(stddev, dtype, lower, upper), task_for, stddev, dtype
+    )
+
+
+def variance_scaling(
+    scale: Any,
+    mode: Any,
+    distribution: Any,
+    in_axis: Axes = -2,
+    out_axis: Axes = -1,
+    batch_axis: Axes = (),
+    dtype: Any = None,
+) -> Initializer:
+    """Return an initializer of variance ``scale / n``, where n is the fan that `mode` names."""
+
+    def task_for(shape: Shape, factor: float) -> Task:
+        layout = Layout(in_axis=in_axis, out_axis=out_axis, batch_axis=batch_axis)
+        roles(shape, layout)  # an error must not wait for the callback
+        return _Draw(
+            scaled_distribution, (checked_scheme(factor, mode, distribution), 1.0, None, layout)
+        )
+
+    theirs = stock.variance_scaling(scale, mode, distribution, in_axis, out_axis, batch_axis, dtype)
+    return _initializer(theirs, task_for, scale, dtype, power=0.5)
+
+
+def _preset(name: str, scale: float, mode: str, distribution: str) -> _Preset:
+    def preset(
+        in_axis: Axes = -2, out_axis: Axes = -1, batch_axis: Axes = (), dtype: Any = None
+    ) -> Initializer:
+        return variance_scaling(scale, mode, distribution, in_axis, out_axis, batch_axis, dtype)
+
+    preset.__name__ = preset.__qualname__ = name
+    preset.__doc__ = f"Return ``variance_scaling({scale}, {mode!r}, {distribution!r}, ...)``."
+    return preset
+
+
+glorot_uniform = xavier_uniform = _preset("glorot_uniform", 1.0, "fan_avg", "uniform")
+glorot_normal = xavier_normal = _preset("glorot_normal", 1.0, "fan_avg", "truncated_normal")
+lecun_uniform = _preset("lecun_uniform", 1.0, "fan_in", "uniform")
+lecun_normal = _preset("lecun_normal", 1.0, "fan_in", "truncated_normal")
+he_uniform = kaiming_uniform = _preset("he_uniform", 2.0, "fan_in", "uniform")
+he_normal = kaiming_normal = _preset("he_normal", 2.0, "fan_in", "truncated_normal")
+
+
+def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+    """Return an initializer of random orthogonal matrices, of all other axes by `column_axis`."""
+
+    def task_for(shape: Shape, gain: float) -> Task:
+        if len(shape) < 2:
+            raise ValueError("not a matrix")
+        return _Orthogonal(
+            write_orthogonal, roles(shape, Layout(in_axis=(), out_axis=column_axis)), gain
+        )
+
+    return _initializer(stock.orthogonal(scale, column_axis, dtype), task_for, scale, dtype)
+
+
+def delta_orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+    """Return an initializer of convolution kernels that are zero but for an orthogonal centre."""
+
+    def task_for(shape: Shape, gain: float) -> Task:
+        if not (3 <= len(shape) <= 5 and shape[-2] <= shape[-1] and column_axis in (-1, 1)):
+            raise ValueError("not a kernel that preserves norms")
+        return _Orthogonal(write_delta_orthogonal, roles(shape, "in_out"), gain)
+
+    return _initializer(stock.delta_orthogonal(scale, column_axis, dtype), task_for, scale, dtype)

@@ -1,0 +1,150 @@
+"""A JAX operation that runs a fill on the host, each device's part by itself."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax._src.dispatch import prim_requires_devices_during_lowering
+from jax.experimental.custom_partitioning import custom_partitioning
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
+from numpy.typing import NDArray
+
+from .._arguments import Shape
+from .._destination import Destination
+from .._keys import WORDS, Words
+
+Task = Callable[[Destination, Words], None]  # hashable
+
+# Its operands are a stack of keys, as four words each, and where in the tensor of shape `whole`
+# the result starts. It gives one array of shape `shape` for each key.
+_fill = Primitive("initfast_fill")
+
+
+def _run(out: NDArray[Any], keys: Any, start: Any, task: Task, whole: Shape) -> None:
+    keys, start = np.asarray(keys), tuple(np.asarray(start).tolist())
+    # XLA pads uneven shards, so that they may reach past the tensor's end.
+    inside = tuple(slice(max(0, extent - at)) for extent, at in zip(whole, start, strict=True))
+    for index in np.ndindex(keys.shape[:-1]):
+        target = Destination(out[(*index, *inside, ...)]).at(whole, start)
+        task(target, WORDS.unpack(keys[index].tobytes()))
+
+
+def _on_host(keys: Any, start: Any, *, task: Task, whole: Shape, shape: Shape, dtype: Any) -> Any:
+    shape = (*keys.shape[:-1], *shape)
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    skipped = -memory.ctypes.data % 64  # JAX adopts memory without a copy only at this alignment
+    out = memory[skipped : skipped + size].view(dtype).reshape(shape)
+    _run(out, keys, start, task, whole)
+    return out
+
+
+@_fill.def_impl
+def _eager(keys: Any, start: Any, **parameters: Any) -> Any:
+    placed = keys.sharding if getattr(keys, "committed", False) else None
+    if placed and len(placed.device_set) > 1:
+        return jax.jit(functools.partial(_fill.bind, **parameters))(keys, start)
+    return jax.device_put(_on_host(keys, start, **parameters), placed, may_alias=True)
+
+
+@_fill.def_abstract_eval
+def _abstract(keys: Any, start: Any, *, shape: Shape, dtype: Any, **_: Any) -> Any:
+    spec = PartitionSpec(*keys.sharding.spec[:-1], *[None] * len(shape))
+    sharding = keys.sharding.update(spec=spec)
+    return keys.update(shape=(*keys.shape[:-1], *shape), dtype=dtype, sharding=sharding)
+
+
+def _batched(operands: Any, axes: Any, **parameters: Any) -> tuple[Any, int]:
+    keys, start = operands
+    return _fill.bind(jnp.moveaxis(keys, axes[0], 0), start, **parameters), 0
+
+
+def _shard_start(spec: Any, local: Shape) -> Any:
+    """Return where this device's shard starts, inside a region that is mapped over devices."""
+    names = (*spec, *[None] * len(local))
+    starts = [
+        jax.lax.axis_index(name).astype(np.uint32) * np.uint32(extent) if name else 0
+        for name, extent in zip(names, local, strict=False)
+    ]
+    return jnp.array(starts, np.uint32)
+
+
+def _lower_for_cpu(
+    context: Any, *operands: Any, task: Task, whole: Shape, shape: Shape, dtype: Any
+) -> Any:
+    def callback(_: Any, keys: Any, start: Any, out: Any) -> tuple[()]:
+        _run(np.asarray(out), keys, start, task, whole)
+        return ()
+
+    # This is jax.experimental.buffer_callback, taken apart: a partitioned operation is lowered in
+    # a module of its own, which cannot hold callbacks, so the outer module holds this one.
+    context.module_context.add_host_callback(callback)
+    index = np.uint64(len(context.module_context.host_callbacks) - 1)
+    stacked = context.avals_in[0].ndim - 1
+
+    def in_place(keys: Any, start: Any, local: Shape) -> Any:
+        result = jax.ShapeDtypeStruct((*keys.shape[:-1], *local), dtype)
+        return jax.ffi.ffi_call("xla_buffer_python_cpu_callback", result)(keys, start, index=index)
+
+    def partition(mesh: Any, _: Any, result: Any) -> tuple[Any, ...]:
+        spec = result.sharding.spec
+        ways = (math.prod(map(mesh.shape.get, jax.tree.leaves(names))) for names in spec[stacked:])
+        local = tuple(-(-extent // n) for extent, n in zip(shape, ways, strict=True))
+
+        def own_part(keys: Any, start: Any) -> Any:
+            return in_place(keys, start + _shard_start(spec[stacked:], local), local)
+
+        operand_specs = PartitionSpec(*spec[:stacked]), PartitionSpec()
+        return mesh, own_part, result.sharding, tuple(NamedSharding(mesh, s) for s in operand_specs)
+
+    operation: Any = custom_partitioning(lambda keys, start: in_place(keys, start, shape))
+    stack, axes = (
+        " ".join(f"{x}{i}" for i in range(n)) for x, n in [("s", stacked), ("a", len(shape))]
+    )
+    operation.def_partition(
+        partition,
+        sharding_rule=f"{stack} word, axis -> {stack} {axes}",
+        need_replication_factors=("word", "axis"),
+    )
+    return mlir.lower_fun(operation, multiple_results=False)(context, *operands)
+
+
+def _through_host(keys: Any, start: Any, **parameters: Any) -> Any:
+    result = jax.ShapeDtypeStruct((*keys.shape[:-1], *parameters["shape"]), parameters["dtype"])
+    return jax.pure_callback(functools.partial(_on_host, **parameters), result, keys, start)
+
+
+prim_requires_devices_during_lowering.add(_fill)  # as custom_partitioning does
+batching.primitive_batchers[_fill] = _batched
+mlir.register_lowering(
+    _fill, mlir.lower_fun(_through_host, multiple_results=False), cacheable=False
+)
+mlir.register_lowering(_fill, _lower_for_cpu, platform="cpu", cacheable=False)
+
+
+def fill(task: Task, key: Any, shape: Shape, dtype: Any, sharding: Any) -> Any:
+    """Return the array that `task` writes, given a key of four uint32 words."""
+    bind = functools.partial(_fill.bind, task=task, whole=shape, dtype=dtype)
+    if sharding is None:
+        return bind(key, np.zeros(len(shape), np.uint32), shape=shape)
+    if isinstance(sharding, PartitionSpec):
+        sharding = NamedSharding(jax.sharding.get_abstract_mesh(), sharding)
+    local = sharding.shard_shape(shape)
+
+    def own_part(key: Any) -> Any:
+        return bind(key, _shard_start(sharding.spec, local), shape=local)
+
+    mapped = jax.shard_map(
+        own_part,
+        mesh=sharding.mesh,
+        in_specs=PartitionSpec(),
+        out_specs=sharding.spec,
+        check_vma=False,
+    )
+    return jax.jit(mapped)(key)
