@@ -13,8 +13,7 @@
 
 enum {
     MAX_THREADS = 256,
-    VALUES_PER_THREAD = 1 << 18, /* several times the cost of starting one */
-    STREAMING_BYTES = 24 << 20,  /* less than this may still be in a cache when it is next used */
+    STREAMING_BYTES = 40 << 20, /* less than this may still be in a cache when it is next used */
 };
 
 typedef struct {
@@ -93,6 +92,27 @@ static void prepare_pages(const initfast_destination *to, size_t size, uint64_t 
     if (highest - lowest + size == bytes) initfast_prefer_huge_pages(to->data + lowest, bytes);
 }
 
+/* Starting n threads takes the caller n times as long as starting one, so they repay it only
+ * when the work grows as n squared. */
+static int worthwhile_threads(const initfast_plan *plan, const initfast_destination *to,
+                              uint64_t values, int most) {
+    static const double NANOSECONDS[] = {[UNIFORM] = 0.3,
+                                         [UNIFORM_FOLDED] = 0.3,
+                                         [NORMAL] = 0.6,
+                                         [TRUNCATED_CENTRE] = 0.8,
+                                         [TRUNCATED_TAIL] = 2};
+    const double THREAD_NANOSECONDS = 12000;
+    int size = FORMAT_SIZE(plan->format);
+    double each = NANOSECONDS[plan->kind] + 0.03 * size;
+    if (to->axis[to->axes - 1].stride != size) each += 0.3;
+    int threads = 1;
+    while (threads < most && threads < MAX_THREADS &&
+           (threads + 1) * (threads + 7) * THREAD_NANOSECONDS < each * (double)values) {
+        threads++;
+    }
+    return threads;
+}
+
 initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
                               const initfast_destination *to, int threads,
                               int (*interrupted)(void)) {
@@ -108,10 +128,7 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
     if (values == 0) return INITFAST_DONE;
     if (values * size >= HUGE_PAGE) prepare_pages(to, size, values * size);
 
-    if (threads > MAX_THREADS) threads = MAX_THREADS;
-    /* Starting n threads takes the caller n times as long as starting one. */
-    while (threads > 1 && (uint64_t)threads * (threads + 6) > 8 * (values / VALUES_PER_THREAD))
-        threads--;
+    threads = worthwhile_threads(plan, to, values, threads);
     /* Turns shrink to a few for each thread, but a thread should have its huge pages to itself. */
     uint64_t turn_values = 2 * HUGE_PAGE / size;
     while (threads > 1 && turn_values * 8 * threads > values) turn_values /= 2;

@@ -30,8 +30,8 @@ INLINE void tile_loop(const initfast_plan *shared, initfast_kind kind, initfast_
 #define FOR_LOOPS(X)                                                                               \
     FOR_FORMATS(X, CONSTANT)                                                                       \
     FOR_FORMATS(X, UNIFORM)                                                                        \
-    FOR_FORMATS(X, UNIFORM_FOLDED) FOR_FORMATS(X, NORMAL) FOR_FORMATS(X, TRUNCATED_CENTRE)         \
-        FOR_FORMATS(X, TRUNCATED_TAIL)
+    FOR_FORMATS(X, UNIFORM_FOLDED)                                                                 \
+    FOR_FORMATS(X, NORMAL) FOR_FORMATS(X, TRUNCATED_CENTRE) FOR_FORMATS(X, TRUNCATED_TAIL)
 
 #define DEFINE_LOOP(kind, format)                                                                  \
     static void kind##_##format(const initfast_plan *plan, initfast_key key, uint64_t first_tile,  \

@@ -1,18 +1,21 @@
 /* Selection sampling (Knuth's Algorithm S) down every column at once, a block of rows at a time. */
-#include <math.h>
+#include <tgmath.h>
 
 #include "initfast.h"
 
-#define DEFINE_THIN(type)                                                                          \
-    static void thin_##type(type *restrict values, const double *restrict lots,                    \
-                            double *restrict zeros_left, size_t columns, double rows_left,         \
-                            type smallest) {                                                       \
-        for (size_t j = 0; j < columns; j++) {                                                     \
-            type kept = lots[j] * rows_left < zeros_left[j] ? 0 : 1;                               \
-            type size = values[j] < 0 ? -values[j] : values[j];                                    \
-            type lifted = size >= smallest ? values[j] : values[j] < 0 ? -smallest : smallest;     \
-            zeros_left[j] -= 1 - kept;                                                             \
-            values[j] = lifted * kept + 0; /* the sum makes every zero positive */                 \
+/* A branch would be mispredicted at every other value, so `lead` is -1/2 for a zero and 1/2
+ * otherwise. Adding 0 makes every zero positive. */
+#define DEFINE_THIN(real)                                                                          \
+    static void thin_##real(real *restrict values, const double *restrict lots,                    \
+                            double *restrict zeros_left, size_t rows, size_t columns,              \
+                            double rows_left, real smallest) {                                     \
+        for (; rows--; values += columns, lots += columns, rows_left--) {                          \
+            for (size_t j = 0; j < columns; j++) {                                                 \
+                double lead = copysign(0.5, lots[j] * rows_left - zeros_left[j]);                  \
+                real size = fabs(values[j]) > smallest ? fabs(values[j]) : smallest;               \
+                values[j] = copysign(size, values[j]) * (real)(lead + 0.5) + 0;                    \
+                zeros_left[j] += lead - 0.5;                                                       \
+            }                                                                                      \
         }                                                                                          \
     }
 DEFINE_THIN(float)
@@ -20,13 +23,9 @@ DEFINE_THIN(double)
 
 void initfast_thin(void *values, initfast_format format, const double *lots, double *zeros_left,
                    size_t rows, size_t columns, double rows_left, double smallest) {
-    for (size_t i = 0; i < rows; i++, lots += columns, rows_left--) {
-        if (format == FLOAT64) {
-            thin_double((double *)values + i * columns, lots, zeros_left, columns, rows_left,
-                        smallest);
-        } else {
-            thin_float((float *)values + i * columns, lots, zeros_left, columns, rows_left,
-                       (float)smallest);
-        }
+    if (format == FLOAT64) {
+        thin_double(values, lots, zeros_left, rows, columns, rows_left, smallest);
+    } else {
+        thin_float(values, lots, zeros_left, rows, columns, rows_left, (float)smallest);
     }
 }

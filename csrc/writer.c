@@ -26,6 +26,8 @@ static char *draw_staged(writer *w, uint64_t index, size_t *count, line_copy cop
 
 void initfast_write(writer *w, uint64_t index, size_t count, char *to) {
     size_t size = FORMAT_SIZE(w->plan->format);
+    /* Any index gives a constant, so choose the one that keeps stores within cache lines. */
+    if (w->plan->kind == CONSTANT) index = (uintptr_t)to % CACHE_LINE / size;
     while (count) {
         size_t done = count;
         if (index % TILE == 0 && (count % TILE == 0 || count * size > STAGE_BYTES)) {

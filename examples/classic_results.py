@@ -38,7 +38,7 @@ def digits() -> tuple[Any, Any]:
 def train(
     hidden: Sequence[int], init: Init, activation: str, rate: float, epochs: int = 12
 ) -> tuple[list[float], list[Any]]:
-    """Run plain SGD. Return the held-out accuracy before each epoch and after all, and the weights."""
+    """Run plain SGD. Return the held-out accuracy as the epochs pass, and the weights."""
     (images, labels), (function, slope) = digits(), ACTIVATIONS[activation]
     shapes = [(outputs, inputs) for inputs, outputs in itertools.pairwise([64, *hidden, 10])]
     key = initfast.Key(0)
@@ -133,9 +133,7 @@ def main(figure_path: str = "classic_results.png") -> None:
     for (activation, schemes), (signal, learning) in zip(DEEP.items(), axes.T, strict=True):
         for name in schemes:
             diagnosis, history = deep_network(activation, name)
-            print(
-                f"{DEPTH} {activation} layers, {name}: {diagnosis.verdict}, accuracy {history[-1]:.2f}"
-            )
+            print(f"deep {activation}, {name}: {diagnosis.verdict}, accuracy {history[-1]:.2f}")
             _, measured, predicted, *_ = zip(*diagnosis.layers, strict=True)
             depths, style = range(1, DEPTH + 1), {"color": colours[name]}
             signal.plot(

@@ -26,7 +26,7 @@ def main() -> None:
     def report(label: str, fill: Callable[[], object]) -> float:
         start = time.perf_counter()
         fill()
-        rate = buffer.size / (time.perf_counter() - start) / 1e9
+        rate: float = buffer.size / (time.perf_counter() - start) / 1e9
         print(
             f"  {label:<9}{rate:6.2f} billion values/s   mean {buffer.mean():+.6f}   "
             f"std {buffer.std():.6f}   range {buffer.min():+.4f} to {buffer.max():+.4f}"

@@ -15,6 +15,10 @@ def _is_bool(value: object) -> bool:
     return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
 
 
+def has_axes(value: object) -> bool:
+    return bool(getattr(value, "ndim", 0))
+
+
 def integer(value: Any, name: str, least: int | None = None) -> int:
     if type(value) is not int:
         try:
@@ -31,7 +35,7 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
 def extended_real(value: Any, name: str) -> float:
     """Return a float that may be infinite but is not NaN."""
     if type(value) is not float:
-        if isinstance(value, tuple | list) or getattr(value, "ndim", 0):
+        if isinstance(value, tuple | list) or has_axes(value):
             raise TypeError(f"{name} must be one number; pass a shape as size=, an array as out=")
         is_complex = "complex" in str(getattr(value, "dtype", ""))
         if not hasattr(value, "__float__") or isinstance(value, str | bytes) or is_complex:
@@ -79,13 +83,19 @@ def choice(value: Any, name: str, known: Collection[str]) -> str:
 def integers(value: Any, name: str, least: int | None = None) -> tuple[int, ...]:
     """Return a tuple, given one integer or several."""
     if type(value) is not tuple:
-        several = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+        several = isinstance(value, Sequence) or has_axes(value)
         value = value if several and not isinstance(value, str | bytes) else (value,)
     return tuple([integer(each, name, least) for each in value])
 
 
 def shape(value: Any, name: str = "size") -> Shape:
-    if getattr(value, "ndim", 0) and (value.ndim > 1 or "int" not in str(value.dtype)):
+    if type(value) is tuple:
+        count = 1
+        for extent in value:
+            count *= extent if type(extent) is int and extent > 0 else 0
+        if 0 < count <= MAX_ELEMENTS:
+            return value
+    if has_axes(value) and (value.ndim > 1 or "int" not in str(value.dtype)):
         raise TypeError(
             f"{name} must be a shape, not an array; to fill an array, pass it as out=, "
             "as in initfast.xavier_uniform(out=array)"

@@ -89,7 +89,7 @@ def check_no_overlap(shape: Shape, strides: Sequence[int], itemsize: int) -> Non
     view = as_strided(np.empty(1, f"S{itemsize}"), shape, strides)
     while view.ndim:
         try:
-            overlaps = np.shares_memory(view[:1], view[1:], max_work=100_000)
+            overlaps = np.shares_memory(view[:1], view[1:], max_work=100_000)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             overlaps = True
         if overlaps:
@@ -145,7 +145,7 @@ def destination(
     if out is None:
         format = FLOAT32 if dtype is None else format_of(dtype)
         swapped = dtype.startswith(">") if type(dtype) is str else not getattr(dtype, "isnative", 1)
-        target = Destination(allocate(shape, dtype if swapped else format.numpy_dtype()))
+        target = Destination(allocate(shape, dtype if swapped else format.numpy_dtype))
     else:
         target = Destination(out) if type(out) is np.ndarray else _wrap(out)
         if dtype is not None and format_of(dtype) is not target.format:

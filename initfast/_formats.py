@@ -1,5 +1,6 @@
 """The floating-point formats that can be filled."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,8 +8,6 @@ import numpy as np
 
 
 class Format:
-    __slots__ = ("code", "name", "overflow", "size", "smallest")
-
     def __init__(self, code: int, name: str, size: int, smallest: float, overflow: float) -> None:
         self.code = code  # its initfast_format
         self.name = name
@@ -21,6 +20,7 @@ class Format:
         """The format in which this one's values are computed."""
         return FLOAT64 if self is FLOAT64 else FLOAT32
 
+    @functools.cached_property
     def numpy_dtype(self) -> np.dtype[Any]:
         if self.code < BFLOAT16.code:
             return np.dtype(self.name)
@@ -30,7 +30,8 @@ class Format:
             raise ImportError(
                 f"NumPy arrays of {self.name} need ml_dtypes: install initfast[ml-dtypes]"
             ) from None
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar_type: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar_type)
 
 
 FLOAT64 = Format(0, "float64", 8, 2.0**-1074, math.inf)

@@ -1,13 +1,14 @@
 """Initializers that place zeros by a pattern: identity, Dirac and sparse."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, SupportsFloat
 
 import numpy as np
 
 from . import _core
-from ._arguments import ShapeLike, non_negative, real
+from ._arguments import Shape, ShapeLike, has_axes, non_negative, real
 from ._config import threads_for
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, check_fits
@@ -21,30 +22,35 @@ _BLOCK_VALUES = 1 << 16  # of a sparse matrix at a time, so that its scratch sta
 _BLOCK_COLUMNS = 1 << 13
 
 
+@functools.lru_cache(maxsize=16)
+def _diagonal(axes: Roles, start: Shape | None, shape: Shape) -> tuple[Any, ...]:
+    """Return the index, within a box, of the weights that connect each input i to output i."""
+    start = start or (0,) * len(shape)
+    low, high = 0, min(axes.size(axes.inputs), axes.size(axes.outputs))
+    for axis in axes.inputs + axes.outputs:
+        if axis - 1 != axes.split:  # the cost should follow the part
+            held = axes.unsplit(axis)
+            low, high = max(low, start[held]), min(high, start[held] + shape[held])
+    stacked = (np.arange(axes.shape[axis]) for axis in axes.batch)
+    *stacks, channels = (grid.ravel() for grid in np.meshgrid(*stacked, np.arange(low, high)))
+    places = dict(zip(axes.batch, stacks, strict=True))
+    index = np.zeros((len(shape), len(channels)), np.int64) - np.array(start)[:, None]
+    for axis, extent in enumerate(axes.shape):
+        place = extent // 2 if axis in axes.kernel else places.get(axis, channels)
+        index[axes.unsplit(axis)] += place * (axes.shape[axis + 1] if axis == axes.split else 1)
+    return tuple(index[:, ((index >= 0) & (index < np.array(shape)[:, None])).all(axis=0)])
+
+
 def _write_diagonal(target: Destination, axes: Roles, gain: Any, out: Any, threads: Any) -> Any:
-    """Connect input i to output i through the kernel's centre, in every stacked weight."""
     if len(axes.inputs) != 1 or len(axes.outputs) != 1:
         raise ValueError("layout must have one in_axis and one out_axis")
     value = real(gain, "gain")
-    check_fits(Constant(value), target.format)
+    planned(given, (Constant, value), (), target.format)  # refuses one that does not fit
     clear(target, out, threads)
     for box in target.boxes():
-        held = box.slices()
-        low, high = 0, min(axes.size(axes.inputs), axes.size(axes.outputs))
-        for axis in axes.inputs + axes.outputs:
-            if axis - 1 != axes.split:  # the cost should follow the part
-                part = held[axes.unsplit(axis)]
-                low, high = max(low, part.start), min(high, part.stop)
-        stacked = (np.arange(axes.shape[axis]) for axis in axes.batch)
-        *stacks, channels = (grid.ravel() for grid in np.meshgrid(*stacked, np.arange(low, high)))
-        index = np.zeros((len(held), len(channels)), np.int64)
-        places = dict(zip(axes.batch, stacks, strict=True))
-        for axis, extent in enumerate(axes.shape):
-            place = extent // 2 if axis in axes.kernel else places.get(axis, channels)
-            index[axes.unsplit(axis)] += place * (axes.shape[axis + 1] if axis == axes.split else 1)
-        index -= np.array([[part.start] for part in held])
-        index = index[:, ((index >= 0) & (index < np.array(box.shape)[:, None])).all(axis=0)]
-        box.assign(tuple(index), np.full(1, value, target.format.working.name))
+        box.assign(
+            _diagonal(axes, box.start, box.shape), np.array(value, target.format.working.name)
+        )
     return target.result
 
 
@@ -75,7 +81,7 @@ def identity(
     array([[1., 0.],
            [0., 1.]], dtype=float32)
     """
-    square: Any = (size, size) if hasattr(size, "__index__") and not np.ndim(size) else size
+    square: Any = (size, size) if hasattr(size, "__index__") and not has_axes(size) else size
     target = destination(square, out, dtype, region, np.zeros)
     _check_matrix(target, "identity")
     return _write_diagonal(target, roles(target.whole, "out_in"), gain, out, threads)

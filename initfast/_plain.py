@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 
 import numpy as np
 
-from ._arguments import Shape, ShapeLike, extended_real, non_negative, pair, real
+from ._arguments import Shape, ShapeLike, extended_real, has_axes, non_negative, pair, real
 from ._config import threads_for
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, TruncatedNormal, Uniform
@@ -151,7 +151,7 @@ def truncated_normal(
         return fill(given, parameters, destination(size, out, dtype, region), rng, threads)
     if cut is None:
         ends = -2.0, 2.0
-    elif isinstance(cut, tuple | list) or getattr(cut, "ndim", 0):
+    elif isinstance(cut, tuple | list) or has_axes(cut):
         ends = interval(cut, "cut")
     elif (reach := extended_real(cut, "cut")) > 0:
         ends = -reach, reach

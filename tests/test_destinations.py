@@ -26,8 +26,8 @@ def test_any_view_of_any_region(backend, view, case, key, threads):
 )
 def test_buffers_large_enough_to_stream(dtype, width, padding, offset):
     kind, case = numpy_dtype(dtype), CASES["symmetric"]
-    width = min(width, 2**25 // kind.itemsize + 11)
-    rows = 2**25 // kind.itemsize // width + 1
+    width = min(width, 3 * 2**24 // kind.itemsize + 11)
+    rows = 3 * 2**24 // kind.itemsize // width + 1
     memory, expected = np.full((2, rows * (width + padding) * kind.itemsize + 128), GUARD, np.uint8)
     out, copy = (
         np.ndarray((rows, width + padding), kind, bytes_, offset)[:, :width]

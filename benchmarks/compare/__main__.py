@@ -9,9 +9,9 @@ from .table import heading, installed
 
 suites = [core]
 if torch := installed("torch"):
-    from . import cuda, pytorch
+    from . import cuda, pytorch, width
 
-    suites += [pytorch, cuda] if torch.cuda.is_available() else [pytorch]
+    suites += [pytorch, width, *[cuda] * torch.cuda.is_available()]
 if installed("jax"):
     from . import jax_flax
 

@@ -14,20 +14,18 @@ from .table import installed, row
 def jax_initializers() -> None:
     """JAX: a new 256 MB float32 array under jit, then a Flax transformer of 117M parameters"""
     key = jax.device_put(jax.random.key(0), jax.devices("cpu")[0])
+
+    def waited_for(init: Any) -> Any:
+        return lambda: init(key).block_until_ready()
+
     for name in "uniform", "normal", "he_normal":
-        ours_job, stock_job = (
-            lambda init=jax.jit(partial(getattr(module, name)(), shape=(8192, 8192))): (  # noqa: B008
-                init(key).block_until_ready()
-            )
-            for module in (ours, stock)
-        )
+        inits = (partial(getattr(module, name)(), shape=(8192, 8192)) for module in (ours, stock))
+        ours_job, stock_job = (waited_for(jax.jit(init)) for init in inits)
         row(name, ours_job, {"JAX": stock_job}, 8192**2)
-    ours_job, stock_job = (partial(m.he_normal(), key, (16, 16)) for m in (ours, stock))
-    row(
-        "he_normal, 16x16, eager",
-        lambda: ours_job().block_until_ready(),
-        {"JAX": lambda: stock_job().block_until_ready()},
+    ours_job, stock_job = (
+        waited_for(partial(m.he_normal(), shape=(16, 16))) for m in (ours, stock)
     )
+    row("he_normal, 16x16, eager", ours_job, {"JAX": stock_job})
     if not installed("flax"):
         return
     from flax import linen

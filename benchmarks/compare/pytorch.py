@@ -38,11 +38,12 @@ def builder(family: str, **options: Any) -> Any:
 
 def torch_functions() -> None:
     """torch.nn.init's functions: a new 256 MB float32 tensor, then a 16 by 16 one"""
+
+    def fill_new(function: Any) -> None:
+        function(torch.empty(8192, 8192))
+
     for name in "normal_", "uniform_", "trunc_normal_":
-        ours, stock = (
-            lambda fill=getattr(module, name): fill(torch.empty(8192, 8192))
-            for module in (init, nn.init)
-        )
+        ours, stock = (partial(fill_new, getattr(module, name)) for module in (init, nn.init))
         row(name, ours, {"torch": stock}, 8192**2)
     for name in (name for name in init.__all__ if name.endswith("_")):
         weight = nn.Parameter(torch.empty((16, 16, 1) if name == "dirac_" else (16, 16)))

@@ -13,7 +13,9 @@ def installed(name: str) -> Any:
     return importlib.import_module(name) if importlib.util.find_spec(name) else None
 
 
-def best_times(jobs: Mapping[str, Job], settle: Job = lambda: None) -> dict[str, float]:
+def best_times(
+    jobs: Mapping[str, Job], settle: Job = lambda: None, budget: float = 2
+) -> dict[str, float]:
     def timed(job: Job, calls: int) -> float:
         settle()
         start = time.perf_counter()
@@ -23,11 +25,13 @@ def best_times(jobs: Mapping[str, Job], settle: Job = lambda: None) -> dict[str,
         return (time.perf_counter() - start) / calls
 
     best = {name: timed(job, 1) for name, job in jobs.items()}
-    best = {name: timed(jobs[name], 1) if first < 5 else first for name, first in best.items()}
-    calls = {name: max(1, int(0.01 / seconds)) for name, seconds in best.items()}
+    best = {
+        name: timed(jobs[name], 1) if first < 2 * budget else first for name, first in best.items()
+    }
+    calls = {name: max(1, int(budget / 200 / seconds)) for name, seconds in best.items()}
     for turn in range(1, 10):
         for name, job in jobs.items():
-            if turn * best[name] < 2:
+            if turn * best[name] < budget:
                 best[name] = min(best[name], timed(job, calls[name]))
     return best
 
@@ -44,7 +48,7 @@ def heading(title: str) -> None:
 
 
 def row(
-    case: str, ours: Job, rivals: Mapping[str, Job], values: int | None = None, **options: Job
+    case: str, ours: Job, rivals: Mapping[str, Job], values: int | None = None, **options: Any
 ) -> None:
     """Print a line for each rival; of those whose names share a first word, only the fastest."""
     times = best_times({"": ours, **rivals}, **options)

@@ -63,7 +63,7 @@ def _key_words(key: Any) -> Any:
     data = jax.random.key_data(key)
     if data.ndim != 1 or len(data) > 4:
         raise ValueError("not a single key")
-    return jnp.concatenate([data, np.zeros(4 - len(data), np.uint32)])
+    return data
 
 
 def _initializer(

@@ -21,8 +21,8 @@ from .._keys import WORDS, Words
 
 Task = Callable[[Destination, Words], None]  # hashable
 
-# Its operands are a stack of keys, as four words each, and where in the tensor of shape `whole`
-# the result starts. It gives one array of shape `shape` for each key.
+# Its operands are a stack of keys, of up to four words each, and where in the tensor of shape
+# `whole` the result starts. It gives one array of shape `shape` for each key.
 _fill = Primitive("initfast_fill")
 
 
@@ -32,7 +32,7 @@ def _run(out: NDArray[Any], keys: Any, start: Any, task: Task, whole: Shape) -> 
     inside = tuple(slice(max(0, extent - at)) for extent, at in zip(whole, start, strict=True))
     for index in np.ndindex(keys.shape[:-1]):
         target = Destination(out[(*index, *inside, ...)]).at(whole, start)
-        task(target, WORDS.unpack(keys[index].tobytes()))
+        task(target, WORDS.unpack(keys[index].tobytes().ljust(WORDS.size, b"\0")))
 
 
 def _on_host(keys: Any, start: Any, *, task: Task, whole: Shape, shape: Shape, dtype: Any) -> Any:
@@ -45,7 +45,6 @@ def _on_host(keys: Any, start: Any, *, task: Task, whole: Shape, shape: Shape, d
     return out
 
 
-@_fill.def_impl
 def _eager(keys: Any, start: Any, **parameters: Any) -> Any:
     placed = keys.sharding if getattr(keys, "committed", False) else None
     if placed and len(placed.device_set) > 1:
@@ -53,7 +52,6 @@ def _eager(keys: Any, start: Any, **parameters: Any) -> Any:
     return jax.device_put(_on_host(keys, start, **parameters), placed, may_alias=True)
 
 
-@_fill.def_abstract_eval
 def _abstract(keys: Any, start: Any, *, shape: Shape, dtype: Any, **_: Any) -> Any:
     spec = PartitionSpec(*keys.sharding.spec[:-1], *[None] * len(shape))
     sharding = keys.sharding.update(spec=spec)
@@ -120,6 +118,8 @@ def _through_host(keys: Any, start: Any, **parameters: Any) -> Any:
     return jax.pure_callback(functools.partial(_on_host, **parameters), result, keys, start)
 
 
+_fill.def_impl(_eager)
+_fill.def_abstract_eval(_abstract)
 prim_requires_devices_during_lowering.add(_fill)  # as custom_partitioning does
 batching.primitive_batchers[_fill] = _batched
 mlir.register_lowering(
@@ -129,7 +129,7 @@ mlir.register_lowering(_fill, _lower_for_cpu, platform="cpu", cacheable=False)
 
 
 def fill(task: Task, key: Any, shape: Shape, dtype: Any, sharding: Any) -> Any:
-    """Return the array that `task` writes, given a key of four uint32 words."""
+    """Return the array that `task` writes, given a key of up to four uint32 words."""
     bind = functools.partial(_fill.bind, task=task, whole=shape, dtype=dtype)
     if sharding is None:
         return bind(key, np.zeros(len(shape), np.uint32), shape=shape)

@@ -55,7 +55,7 @@ def held_boxes(tensor: Any) -> list[tuple[Index, Shape]]:
             run for i in range(splits) for run in _chunk(_chunk(runs, splits, i), ranks, rank)
         ]
     expected, local = tuple(sum(map(len, runs)) for runs in held), tuple(tensor._local_tensor.shape)
-    if expected != local and (math.prod(expected) or math.prod(local)):
+    if expected != local and not (0 in expected and 0 in local):
         raise UnsafeTensorError(
             f"a DTensor's local shape is {local}, but its placements imply {expected}"
         )

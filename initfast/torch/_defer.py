@@ -68,7 +68,8 @@ def _move_to_meta(model: nn.Module, recorder: Recorder) -> None:
                     meta = tensor
                 moved[id(tensor)] = tensor, meta, deferred
             _, meta, deferred = moved[id(tensor)]
-            (module._parameters if name in module._parameters else module._buffers)[name] = meta  # type: ignore[index]
+            if name in module._buffers:
+                module._buffers[name] = meta
             vars(module).setdefault(_RECORDS, {})[name] = deferred
 
 

@@ -35,6 +35,8 @@ _FACTORIES[aten.normal.float_float_out] = _draws.normal, aten.empty.memory_forma
 class QuietMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
+    __init__: Callable[..., None]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default imports torch._dynamo, which takes a second

@@ -19,10 +19,11 @@ from . import _draws
 from ._boxes import is_dtensor
 from ._draws import Generator, draw, next_key, served
 from ._fast_init import fast_init
+from ._tensors import DTYPES
 
 # transformers swaps torch's functions for a while, and programs may swap these in.
 _stock: Any = types.SimpleNamespace(**vars(torch.nn.init))
-_LARGE = 1 << 20  # values; below this, torch fills with a constant as quickly
+_LARGE_BYTES = 1 << 25  # from here, huge pages and streaming outrun torch's constant fill
 
 
 class _Probe:
@@ -130,7 +131,11 @@ def _untracked(tensor: Tensor) -> Tensor:
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill `tensor` with `val`."""
-    worthwhile = tensor.numel() >= _LARGE and tensor.is_cpu and (val or math.copysign(1, val) > 0)
+    worthwhile = (
+        tensor.numel() * tensor.itemsize >= _LARGE_BYTES
+        and tensor.is_cpu
+        and (val or math.copysign(1, val) > 0)
+    )
     if not (worthwhile and draw(tensor, None, _draws.constant, val)):
         _untracked(tensor).fill_(val)
     return tensor
@@ -143,7 +148,7 @@ def ones_(tensor: Tensor) -> Tensor:
 
 def zeros_(tensor: Tensor) -> Tensor:
     """Fill `tensor` with zeros."""
-    if tensor.numel() >= _LARGE and tensor.layout is torch.strided:
+    if tensor.numel() * tensor.itemsize >= _LARGE_BYTES and tensor.layout is torch.strided:
         return constant_(tensor, 0.0)
     _untracked(tensor).zero_()
     return tensor
@@ -162,8 +167,10 @@ def eye_(tensor: Tensor) -> Tensor:
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """Fill a convolution's weight so that it passes each group's channels through."""
-    if is_dtensor(tensor):
-        _stock.dirac_(torch.empty(tensor.shape, device="meta"), groups)  # for its errors
+    fits = (
+        3 <= tensor.ndim <= 5 and type(groups) is int and groups > 0 and len(tensor) % groups == 0
+    )
+    if fits and tensor.dtype in DTYPES.values() and tensor.numel() and served(tensor):
         _patterns.dirac(out=tensor, groups=groups)
     else:
         _stock.dirac_(tensor, groups)

@@ -40,7 +40,7 @@ class Geometry(NamedTuple):
         return self.offset == 0 and count * self.dtype.itemsize == storage.nbytes()
 
 
-# An action writes `part`, which starts at `start` within the view of shape `whole` that was written.
+# An action writes `part`, which starts at `start` within the written view, of shape `whole`.
 
 
 class Fill(NamedTuple):

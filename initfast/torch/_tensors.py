@@ -104,7 +104,7 @@ class TensorDestination(Destination):
         if all(isinstance(part, slice) or part is Ellipsis for part in index):
             tensor[index].copy_(source)
         else:
-            tensor[index] = source.to(tensor.dtype).to(tensor.device)
+            tensor[tuple(map(torch.from_numpy, index))] = source.to(tensor.dtype).to(tensor.device)
 
 
 class ShardedDestination(Destination):

@@ -20,6 +20,11 @@ HOST = _core.backends()
 BUILDS = {  # compiler, what runs its programs, and the backends to try
     "gcc": ("gcc -O2", "", [*HOST, "gpu"]),
     "clang": ("clang -O2", "", HOST),
+    "avx512": (
+        "clang -O0 -w -fno-strict-aliasing -march=haswell -D__builtin_cpu_supports(x)=1",
+        "",
+        ["avx512"],
+    ),
     "arm": ("aarch64-linux-gnu-gcc -O2 -static", "qemu-aarch64", ["neon", "portable"]),
     "address": (
         "clang -O0 -fsanitize=address,undefined -fno-sanitize-recover=all",
@@ -76,8 +81,11 @@ def harness(request, tmp_path_factory):
     def compile_one(source):
         subprocess.run([*command, f"-I{ROOT}/csrc", "-c", source], cwd=folder, check=True)
 
+    sources = {path.name: path for path in [*ROOT.glob("csrc/*.c"), ROOT / "tests/c/harness.c"]}
+    if request.param == "avx512":
+        sources["backend_avx512.c"] = ROOT / "tests/c/emulated_avx512.c"
     with ThreadPoolExecutor(initfast.get_num_threads()) as pool:
-        list(pool.map(compile_one, [*sorted(ROOT.glob("csrc/*.c")), ROOT / "tests/c/harness.c"]))
+        list(pool.map(compile_one, sources.values()))
     subprocess.run([*command, *folder.glob("*.o"), "-lm", "-o", folder / "harness"], check=True)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*runner.split(), folder / "harness"], **pipes) as process:
@@ -107,7 +115,7 @@ def test_any_view(harness, view, case, key):
 
 def test_threads_with_streaming_and_with_scratch(harness):
     key, case = initfast.Key(2), CASES["symmetric"]
-    shape, kind = (1500, 2100), np.dtype(float)
+    shape, kind = (2600, 2100), np.dtype(float)
     region, nbytes = tuple(slice(0, n) for n in shape), 8 * math.prod(shape) + 16
     for strides in (8 * shape[1], 8), (8, 8 * shape[0]):
         view = View(kind, shape, region, shape, strides, 8, nbytes)

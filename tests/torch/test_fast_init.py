@@ -197,7 +197,8 @@ def test_timm_even_when_first_imported_inside_the_block():
             stock, other = (tensors_of(timm.create_model(name)) for _ in range(2))
             with init.fast_init(seed=0):
                 model = timm.create_model(name)
-            deferred = tensors_of(init.materialize(init.defer(lambda: timm.create_model(name), seed=0)))
+            deferred = init.defer(lambda: timm.create_model(name), seed=0)
+            deferred = tensors_of(init.materialize(deferred))
             for path, tensor in tensors_of(model).items():
                 assert_alike(tensor, stock[path], other[path], path)
                 assert_identical(deferred[path], tensor, path)

@@ -66,7 +66,7 @@ def test_distribution_is_torchs(name, args, dtype):
 
 @pytest.mark.parametrize(("name", "args"), FIXED)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64, torch.int32, torch.complex64])
-@pytest.mark.parametrize("shape", [(3, 5), (1100, 1000)])
+@pytest.mark.parametrize("shape", [(3, 5), (4100, 4100)])
 def test_fixed_values_are_torchs(name, args, dtype, shape):
     ours, stock = (torch.full(shape, 7, dtype=dtype) for _ in range(2))
     assert getattr(init, name)(ours, *args) is ours
@@ -173,8 +173,9 @@ def test_narrow_types_and_strides(name, args, dtype):
 
 
 @pytest.mark.parametrize(("name", "args"), RANDOM + FIXED)
-def test_autograd_notices_the_write(name, args):
-    weight = torch.nn.Parameter(torch.ones(1100, 1000))
+def test_autograd_notices_the_write(name, args, monkeypatch):
+    monkeypatch.setattr(init._init, "_LARGE_BYTES", 0)
+    weight = torch.nn.Parameter(torch.ones(11, 10))
     loss = (weight * weight).sum()
     assert getattr(init, name)(weight, *args) is weight
     assert weight.is_leaf
