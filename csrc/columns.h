@@ -44,11 +44,6 @@ INLINE void draw_cells(vf rows[TILE_ROWS], position at, uint32_t use) {
     uniform_cells(rows, words);
 }
 
-INLINE void draw_uniform(vf rows[TILE_ROWS], position at, uint32_t use) {
-    draw_cells(rows, at, use);
-    cell_middles(rows);
-}
-
 INLINE void draw_standard(vf rows[TILE_ROWS], const initfast_plan *plan, initfast_kind kind,
                           position at) {
     if (kind == NORMAL) {
@@ -58,14 +53,15 @@ INLINE void draw_standard(vf rows[TILE_ROWS], const initfast_plan *plan, initfas
         return;
     }
     draw_cells(rows, at, plan->use);
-    if (kind != UNIFORM_FOLDED) cell_middles(rows);
+    if (kind != UNIFORM_FOLDED) cell_middles(rows, 1);
     if (kind == TRUNCATED_CENTRE) {
         EACH(group, TILE_ROWS / WAYS) truncate_centre(rows + group * WAYS, plan);
     } else if (kind == TRUNCATED_TAIL) {
         vf extra[TILE_ROWS];
-        draw_uniform(extra, at, USE_TAIL);
-        EACH(group, TILE_ROWS / WAYS)
-            truncate_tail(rows + group * WAYS, extra + group * WAYS, plan);
+        draw_cells(extra, at, USE_TAIL);
+        cell_middles(extra, 1);
+        EACH(group, TILE_ROWS / TAIL_WAYS)
+            truncate_tail(rows + group * TAIL_WAYS, extra + group * TAIL_WAYS, plan);
     }
 }
 
@@ -106,12 +102,13 @@ enum { HALVES = LANES > 1 ? 2 : 1 };
 INLINE void store_refined(char *to, size_t gap, const initfast_plan *plan, initfast_kind kind,
                           const vf rows[TILE_ROWS], position at) {
     vf nudges[TILE_ROWS];
-    draw_uniform(nudges, at, plan->use + USE_REFINEMENT);
+    draw_cells(nudges, at, plan->use + USE_REFINEMENT);
+    cell_middles(nudges, 0x1p-24f);
     EACH(r, TILE_ROWS) {
-        /* The binade of the next float toward zero. A zero's comes out infinite. */
+        /* The binade of the next float toward zero. A zero's would come out infinite. */
         vf binade = as_float((as_bits(rows[r]) - 1) & 0x7F800000);
-        vf nudge = nudges[r] * 0x1p-24f;
-        if (kind != UNIFORM) nudge = nudge * if_less(binade, splat(0x1p64f), binade, splat(0));
+        if (kind != NORMAL) binade = smaller(binade, as_float(as_bits(rows[r]) & 0x7FFFFFFF));
+        vf nudge = kind == UNIFORM ? nudges[r] : nudges[r] * binade;
         EACH(k, HALVES) {
             int half = HALVES - 1 - k;
             vd value = (widen(rows[r], half) + widen(nudge, half)) * plan->scale64 + plan->loc64;

@@ -9,11 +9,12 @@
 #ifndef WAYS
 #define WAYS 4
 #endif
+#define TAIL_WAYS (2 * WAYS) /* its chain is twice as long */
 
-INLINE void horner(vf sum[WAYS], const vf x[WAYS], const float *coefficients, int terms) {
-    EACH(i, WAYS) sum[i] = splat(coefficients[terms - 1]);
+INLINE void horner(vf *sum, const vf *x, int ways, const float *coefficients, int terms) {
+    EACH(i, ways) sum[i] = splat(coefficients[terms - 1]);
     EACH(k, terms - 1) {
-        EACH(i, WAYS) sum[i] = fused(sum[i], x[i], splat(coefficients[terms - 2 - k]));
+        EACH(i, ways) sum[i] = fused(sum[i], x[i], splat(coefficients[terms - 2 - k]));
     }
 }
 
@@ -28,9 +29,9 @@ INLINE void uniform_cells(vf rows[TILE_ROWS], vu words[3][4]) {
     }
 }
 
-/* The middles of 2^24 cells of (-1, 1). Exact. */
-INLINE void cell_middles(vf rows[TILE_ROWS]) {
-    EACH(r, TILE_ROWS) rows[r] = fused(rows[r], splat(0x1p-31f), splat(0x1p-24f));
+/* The middles of 2^24 cells of (-unit, unit), for a power of two. Exact. */
+INLINE void cell_middles(vf rows[TILE_ROWS], float unit) {
+    EACH(r, TILE_ROWS) rows[r] = fused(rows[r], splat(0x1p-31f * unit), splat(0x1p-24f * unit));
 }
 
 /* -2^47 ln(u), given how far u's bit pattern lies below 1's. That distance is a piecewise linear
@@ -38,7 +39,7 @@ INLINE void cell_middles(vf rows[TILE_ROWS]) {
 INLINE void scaled_log(vf log[WAYS], const vu below_one[WAYS]) {
     vf fraction[WAYS], bend[WAYS];
     EACH(i, WAYS) fraction[i] = from_signed(below_one[i] & 0x7FFFFF);
-    horner(bend, fraction, LOG_BEND, TERMS(LOG_BEND));
+    horner(bend, fraction, WAYS, LOG_BEND, TERMS(LOG_BEND));
     EACH(i, WAYS) bend[i] = fused(bend[i], fraction[i], splat(0x1p21f));
     EACH(i, WAYS) log[i] = fused(from_signed(below_one[i]), splat(0x1p23f * TWO_LN_2), bend[i]);
 }
@@ -58,8 +59,8 @@ INLINE void direction(vf cosine[WAYS], vf sine[WAYS], const vu cell[WAYS]) {
     vf x[WAYS], square[WAYS];
     EACH(i, WAYS) x[i] = fused(from_signed(cell[i]), splat(0x1p-18f), splat(0x1p-19f - 1));
     EACH(i, WAYS) square[i] = x[i] * x[i];
-    horner(cosine, square, COSINE, TERMS(COSINE));
-    horner(sine, square, SINE, TERMS(SINE));
+    horner(cosine, square, WAYS, COSINE, TERMS(COSINE));
+    horner(sine, square, WAYS, SINE, TERMS(SINE));
     EACH(i, WAYS) sine[i] = sine[i] * x[i];
 }
 
@@ -95,16 +96,18 @@ INLINE void truncate_centre(vf draw[WAYS], const initfast_plan *plan) {
     EACH(i, WAYS) below_one[i] = as_bits(splat(1)) - as_bits(fused(-x[i], x[i], splat(1)));
     scaled_log(log, below_one);
     EACH(i, WAYS) log[i] = log[i] * 0x1p-49f;
-    horner(ratio, log, QUANTILE, TERMS(QUANTILE));
+    horner(ratio, log, WAYS, QUANTILE, TERMS(QUANTILE));
     EACH(i, WAYS) draw[i] = ratio[i] * x[i];
 }
 
 /* The same for any interval, from 48 bits. It gives the distance from the interval's densest
  * point, times `depth`, and subtracts nothing large, so narrow and far intervals keep precision. */
-INLINE void truncate_tail(vf draw[WAYS], const vf extra[WAYS], const initfast_plan *plan) {
-    vf inside[WAYS], fraction[WAYS], octaves[WAYS], ratio[WAYS], slope[WAYS];
-    vf shrink[WAYS], centred[WAYS];
-    EACH(i, WAYS) {
+INLINE void truncate_tail(vf draw[TAIL_WAYS], const vf extra[TAIL_WAYS],
+                          const initfast_plan *plan) {
+    vf inside[TAIL_WAYS], fraction[TAIL_WAYS], octaves[TAIL_WAYS], ratio[TAIL_WAYS],
+        slope[TAIL_WAYS];
+    vf shrink[TAIL_WAYS], centred[TAIL_WAYS];
+    EACH(i, TAIL_WAYS) {
         vf up = fused(extra[i], splat(0x1p-25f), fused(draw[i], splat(0.5f), splat(0.5f)));
         vf down = fused(extra[i], splat(-0x1p-25f), fused(draw[i], splat(-0.5f), splat(0.5f)));
         vf beyond = smaller(fused(up, splat(plan->mass), splat(plan->below)),
@@ -117,16 +120,16 @@ INLINE void truncate_tail(vf draw[WAYS], const vf extra[WAYS], const initfast_pl
             if_less(size, splat(0.5f), size, from_signed(below_one & 0x7FFFFF) * 0x1p-24f);
         octaves[i] = if_less(size, splat(0.5f), splat(0), from_signed(below_one >> 23));
     }
-    horner(ratio, fraction, LOG_RATIO, TERMS(LOG_RATIO));
-    EACH(i, WAYS) {
+    horner(ratio, fraction, TAIL_WAYS, LOG_RATIO, TERMS(LOG_RATIO));
+    EACH(i, TAIL_WAYS) {
         vf log = fused(ratio[i], fraction[i], octaves[i] * TWO_LN_2);
         vf growth = root(fused(log, splat(plan->curvature), splat(1)));
         draw[i] = log / (growth + 1.0f);
         shrink[i] = 8.0f / fused(growth, splat(plan->depth), splat(3));
         centred[i] = shrink[i] - 1.0f;
     }
-    horner(slope, centred, plan->slope, SLOPE_TERMS);
-    EACH(i, WAYS) {
+    horner(slope, centred, TAIL_WAYS, plan->slope, SLOPE_TERMS);
+    EACH(i, TAIL_WAYS) {
         vf distance = draw[i] * fused(slope[i], shrink[i], splat(1));
         draw[i] = as_float(as_bits(distance) | (as_bits(inside[i]) & 0x80000000));
     }

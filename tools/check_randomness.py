@@ -56,7 +56,7 @@ def check_normals(count: float) -> bool:
         powers += z.sum(), z @ z, square @ z, square @ square, cube @ square, cube @ cube
         far = z[square > edges[0] ** 2, None]
         tails += (far > edges).sum(axis=0), (far < -edges).sum(axis=0)
-        near_zero += np.count_nonzero(square < 1e-12)
+        near_zero += np.count_nonzero(square < 1e-8)
         # Cells of width 1/8 out to 4, beyond which the outermost gather the tails.
         cell = np.clip(chunk * 8 + bins / 2, 0, bins - 1).astype(np.int16)
         square -= 1
@@ -71,7 +71,7 @@ def check_normals(count: float) -> bool:
         scores[f"moment {k}"] = (total / n - mean) / np.sqrt(
             (stats.norm.moment(2 * k) - mean**2) / n
         )
-    counted = {"within 1e-6 of 0": (near_zero, special.erf(1e-6 / 2**0.5))}
+    counted = {"within 1e-4 of 0": (near_zero, special.erf(1e-4 / 2**0.5))}
     for sign, row in zip("+-", tails, strict=True):
         counted |= {
             f"beyond {sign}{e}": (c, special.ndtr(-e)) for e, c in zip(edges, row, strict=True)

@@ -38,7 +38,7 @@ int main(void) {
         vf x = as_float(bits), z = x, ratio;
         truncate_centre(&z, &whole);
         note(&quantile, (erf(z / sqrt(2)) - x) * sqrt(acos(0)) * exp(0.5 * z * z));
-        horner(&ratio, &x, LOG_RATIO, TERMS(LOG_RATIO));
+        horner(&ratio, &x, 1, LOG_RATIO, TERMS(LOG_RATIO));
         if (x <= 0.5f) note(&log_ratio, ratio * (double)x / (-2 * log1p(-x)) - 1);
     }
     printf("sine %g cosine %g large_radius %g middle_radius %g small_radius %g value %g "

@@ -1,0 +1,61 @@
+"""Every example in the docstrings and the manual runs."""
+
+import doctest
+import importlib
+import inspect
+import os
+import pkgutil
+import re
+
+import numpy as np
+import pytest
+import torch
+
+import initfast
+import initfast.jax
+import initfast.torch
+
+from .support import ROOT, run_python
+from .torch.test_distributed import LOOPBACK
+
+MODULES = [m.name for m in pkgutil.walk_packages(initfast.__path__, "initfast.")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+
+
+def snippets(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def test_docstring_examples():
+    names = {"initfast": initfast, "np": np, "torch": torch}
+    modules = [initfast, *(importlib.import_module(name) for name in MODULES if "cuda" not in name)]
+    results = [doctest.testmod(module, extraglobs=names) for module in modules]
+    assert sum(result.attempted for result in results) > 40
+    assert sum(result.failed for result in results) == 0
+
+
+def test_public_names_have_docstrings():
+    for package in initfast, initfast.torch, initfast.jax:
+        public = [getattr(package, name) for name in package.__all__]
+        assert [item for item in filter(callable, public) if not inspect.getdoc(item)] == []
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.gpu] * (page.stem == "cuda"))
+        for page in PAGES
+        if snippets(page)
+    ],
+)
+def test_manual_snippets(page, tmp_path):
+    environment = os.environ | LOOPBACK | ONE_RANK | {"MPLBACKEND": "agg"}
+    output = run_python(snippets(page) + "print('reached the end')", cwd=tmp_path, env=environment)
+    assert output.endswith("reached the end\n")
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
