@@ -67,23 +67,20 @@ INLINE void direction(vf cosine[WAYS], vf sine[WAYS], const vu cell[WAYS]) {
 /* Box-Muller. Words a and b each give a pair its radius and three bits of angle; c gives each
  * sixteen more. */
 INLINE void normal_rows(vf rows[TILE_ROWS], vu words[3][4]) {
-    vf radius[TILE_ROWS / 2];
-    vu own[TILE_ROWS / 2];
-    EACH(pair, TILE_ROWS / 2) own[pair] = words[pair % 2][pair / 2];
-    EACH(group, TILE_ROWS / 2 / WAYS) signed_radius(radius + group * WAYS, own + group * WAYS);
     EACH(group, TILE_ROWS / 2 / WAYS) {
-        vu cell[WAYS];
-        vf cosine[WAYS], sine[WAYS];
+        vu own[WAYS], cell[WAYS];
+        vf radius[WAYS], cosine[WAYS], sine[WAYS];
+        int first = group * WAYS;
+        EACH(i, WAYS) own[i] = words[(first + i) % 2][(first + i) / 2];
+        signed_radius(radius, own);
         EACH(i, WAYS) {
-            int pair = group * WAYS + i;
-            vu shared = words[2][pair / 2];
-            cell[i] = join_halves(own[pair] >> 13, pair % 2 ? shared : shared >> 16);
+            vu shared = words[2][(first + i) / 2];
+            cell[i] = join_halves(own[i] >> 13, (first + i) % 2 ? shared : shared >> 16);
         }
         direction(cosine, sine, cell);
         EACH(i, WAYS) {
-            int pair = group * WAYS + i;
-            rows[2 * pair] = radius[pair] * cosine[i];
-            rows[2 * pair + 1] = radius[pair] * sine[i];
+            rows[2 * (first + i)] = radius[i] * cosine[i];
+            rows[2 * (first + i) + 1] = radius[i] * sine[i];
         }
     }
 }

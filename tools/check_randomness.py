@@ -9,6 +9,7 @@ import itertools
 import signal
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,20 +26,18 @@ def chunks(function: Any, key: initfast.Key, count: int = CHUNK) -> Iterator[Any
         yield function(size=2**60, region=slice(start, start + count), rng=key, threads=1)
 
 
-def raw_words(key: initfast.Key, count: int = CHUNK) -> Iterator[Any]:
+def raw_words(key: initfast.Key, count: int = CHUNK // 16) -> Iterator[Any]:
     """Yield Philox's words, which the uniform values give back whole: three for every four."""
-    for values in chunks(
-        lambda **options: initfast.uniform(-(2**23), 2**23, **options), key, count
-    ):
-        cells = np.floor(values).astype(np.int32).view(np.uint32).reshape(-1, 4, 8)
-        p, q, r, s = cells.swapaxes(0, 1)
+    for values in chunks(partial(initfast.uniform, -(2**23), 2**23), key, count):
+        cells = (values - 0.5).astype(np.int32).view(np.uint32)
+        p, q, r, s = cells.reshape(-1, 4, 8).swapaxes(0, 1).copy()
         words = p << 8 | r & 255, q << 8 | s & 255, r >> 8 << 16 | s >> 8 & 65535
         yield np.stack(words, axis=1).ravel()
 
 
 def sibling_words() -> Iterator[Any]:
     """Yield one word from each of 16 sibling keys in turn."""
-    streams = (raw_words(KEY.child(f"layers.{i}.weight"), CHUNK // 16) for i in range(16))
+    streams = (raw_words(KEY.child(f"layers.{i}.weight"), CHUNK // 64) for i in range(16))
     for words in zip(*streams, strict=True):
         yield np.stack(words, axis=1)
 
