@@ -2,6 +2,8 @@
 
 #include "initfast.h"
 
+enum { MOST_ROUNDS = 16 };
+
 uint64_t initfast_prepare_gpu_job(initfast_gpu_job *job, const initfast_plan *plan,
                                   initfast_key key, const initfast_destination *to) {
     *job = (initfast_gpu_job){.plan = *plan, .key = key, .runs = 1, .run_length = 1, .to = *to};
@@ -17,13 +19,22 @@ uint64_t initfast_prepare_gpu_job(initfast_gpu_job *job, const initfast_plan *pl
     job->across = i > 0 && i < to->axes && !job->contiguous &&
                   llabs(axis[i - 1].stride) < llabs(axis[to->axes - 1].stride);
 
-    /* A run starts as far into its tile as the first does, plus some multiple of `alignment`. */
-    uint64_t alignment = TILE;
+    /* Rounds spread a thread's set-up over more tiles, once there are blocks enough for a GPU. */
+    job->rounds = 1;
+    job->grain = TILE;
+    if (i == 0 && job->contiguous) {
+        while (job->rounds < MOST_ROUNDS && job->run_length >> 21 >= job->rounds) job->rounds *= 2;
+        job->grain = job->rounds * GPU_TILES * TILE;
+    }
+
+    /* A run starts as far past its grain as the first does, plus some multiple of `alignment`. */
+    uint64_t alignment = job->grain;
     while (i--) {
         job->runs *= axis[i].extent;
         while (axis[i].step % alignment) alignment /= 2;
     }
-    uint64_t most_skipped = TILE - alignment + to->first % alignment;
+    uint64_t most_skipped = job->grain - alignment + to->first % alignment;
     job->tiles_per_run = (most_skipped + job->run_length + TILE - 1) / TILE;
-    return (job->runs * job->tiles_per_run + GPU_TILES - 1) / GPU_TILES;
+    uint64_t per_block = job->rounds * GPU_TILES;
+    return (job->runs * job->tiles_per_run + per_block - 1) / per_block;
 }

@@ -15,10 +15,11 @@ typedef struct __attribute__((aligned(16))) {
 
 typedef struct {
     bool idle;
-    int slot, column; /* which of the block's tiles, and which column of it */
-    uint64_t tile;
-    int64_t offset; /* of the tile's first value within the run; negative if it comes before */
-    char *run;      /* where the run's first value goes */
+    bool packed;        /* the tile is wanted whole, in memory that packets can be stored to */
+    int slot, column;   /* which of the round's tiles, and which column of it */
+    uint32_t high, low; /* that column's number */
+    int64_t offset;     /* of the tile's first value within the run; negative if it comes before */
+    char *run;          /* where the run's first value goes */
 } assignment;
 
 /* Divides `*number` and returns the remainder. A GPU is far quicker at this in 32 bits. */
@@ -31,7 +32,7 @@ INLINE uint64_t divide(uint64_t *number, uint64_t by) {
 /* The address of element `number` of the box that some axes span. Its index is added to *index. */
 INLINE int64_t locate(const initfast_axis *axis, int axes, uint64_t number, uint64_t *index) {
     int64_t bytes = 0;
-    for (int i = axes - 1; i >= 0; i--) {
+    ROLLED for (int i = axes - 1; i >= 0; i--) {
         uint64_t place = i ? divide(&number, axis[i].extent) : number;
         bytes += (int64_t)place * axis[i].stride;
         *index += place * axis[i].step;
@@ -39,12 +40,20 @@ INLINE int64_t locate(const initfast_axis *axis, int axes, uint64_t number, uint
     return bytes;
 }
 
-INLINE assignment assign(const initfast_gpu_job *job, uint32_t block, uint32_t thread) {
+INLINE bool is_packed(const initfast_gpu_job *job, const char *run, int64_t offset, uint64_t values,
+                      initfast_format format) {
+    return job->contiguous && offset >= 0 && offset + values <= job->run_length &&
+           ((uint64_t)run + offset * FORMAT_SIZE(format)) % sizeof(packet) == 0;
+}
+
+INLINE assignment assign(const initfast_gpu_job *job, uint32_t block, uint32_t round,
+                         uint32_t thread, initfast_format format) {
     assignment mine;
     mine.slot = job->across ? thread % GPU_TILES : thread / TILE_COLUMNS;
     mine.column = job->across ? thread / GPU_TILES : thread % TILE_COLUMNS;
     mine.run = job->to.data;
-    uint64_t nth_tile = (uint64_t)block * GPU_TILES + mine.slot, first = job->to.first;
+    uint64_t nth_tile = ((uint64_t)block * job->rounds + round) * GPU_TILES + mine.slot;
+    uint64_t first = job->to.first;
     if (job->run_axis > 0) {
         uint64_t rest = nth_tile,
                  inner = divide(&rest, job->across ? job->runs : job->tiles_per_run);
@@ -53,18 +62,47 @@ INLINE assignment assign(const initfast_gpu_job *job, uint32_t block, uint32_t t
         nth_tile = job->across ? rest : run < job->runs ? inner : job->tiles_per_run;
         mine.run += locate(job->to.axis, job->run_axis, run < job->runs ? run : 0, &first);
     }
-    mine.tile = first / TILE + nth_tile;
-    mine.offset = (int64_t)(nth_tile * TILE - first % TILE);
-    mine.idle = mine.offset >= (int64_t)job->run_length;
+    mine.offset = (int64_t)(nth_tile * TILE - (first & (job->grain - 1)));
+    mine.idle = mine.offset <= -TILE || mine.offset >= (int64_t)job->run_length;
+    mine.packed = is_packed(job, mine.run, mine.offset, TILE, format);
+    uint64_t column = (first + mine.offset) / TILE_ROWS + mine.column;
+    mine.high = (uint32_t)(column >> 32);
+    mine.low = (uint32_t)column;
     return mine;
 }
 
-INLINE void draw_column(const initfast_gpu_job *job, assignment mine, packet *shared,
-                        initfast_kind kind, initfast_format format) {
-    uint64_t column = mine.tile * TILE_COLUMNS + mine.column;
-    position at = {job->key, (uint32_t)(column >> 32), (uint32_t)column, 0};
+/* Most blocks of a contiguous tensor are packed throughout. */
+INLINE int64_t block_offset(const initfast_gpu_job *job, uint32_t block) {
+    return (int64_t)((uint64_t)block * job->grain - (job->to.first & (job->grain - 1)));
+}
+
+INLINE bool is_interior(const initfast_gpu_job *job, uint32_t block, initfast_format format) {
+    return job->run_axis == 0 &&
+           is_packed(job, job->to.data, block_offset(job, block), job->grain, format);
+}
+
+/* `assign` for those, in a form that lets a compiler lift nearly all of it out of the rounds. */
+INLINE assignment assign_interior(const initfast_gpu_job *job, uint32_t block, uint32_t round,
+                                  uint32_t thread) {
+    int64_t start = block_offset(job, block);
+    uint64_t column = (job->to.first + start) / TILE_ROWS;
+    int slot = thread / TILE_COLUMNS;
+    assignment mine = {false,
+                       true,
+                       slot,
+                       (int)(thread % TILE_COLUMNS),
+                       (uint32_t)(column >> 32),
+                       (uint32_t)column + round * GPU_THREADS + thread,
+                       start + (round * GPU_TILES + slot) * TILE,
+                       job->to.data};
+    return mine;
+}
+
+INLINE void draw_column(const initfast_plan *plan, initfast_key key, assignment mine,
+                        packet *shared, initfast_kind kind, initfast_format format) {
+    position at = {key, mine.high, mine.low, 0};
     char *tile = (char *)(shared + mine.slot * TILE_PACKETS(format));
-    fill_columns(tile + mine.column * FORMAT_SIZE(format), 0, &job->plan, kind, format, at);
+    fill_columns(tile + mine.column * FORMAT_SIZE(format), 0, plan, kind, format, at);
 }
 
 INLINE void copy_value(char *to, const char *from, int size) {
@@ -79,20 +117,44 @@ INLINE void store_share(const initfast_gpu_job *job, assignment mine, const pack
                         initfast_format format) {
     int size = FORMAT_SIZE(format);
     const packet *tile = shared + mine.slot * TILE_PACKETS(format);
-    bool whole = mine.offset >= 0 && (uint64_t)mine.offset + TILE <= job->run_length;
-    if (job->contiguous && whole && ((uint64_t)mine.run + mine.offset * size) % 16 == 0) {
+    if (mine.packed) {
         packet *to = (packet *)(mine.run + mine.offset * size);
         EACH(i, size) to[i * TILE_COLUMNS + mine.column] = tile[i * TILE_COLUMNS + mine.column];
         return;
     }
+
+    /* The rows of this thread's column that lie within the run. */
+    int64_t place = mine.offset + mine.column, beyond = (int64_t)job->run_length - place;
+    int row = place < 0 ? (int)(TILE_COLUMNS - 1 - place) / TILE_COLUMNS : 0;
+    int end = beyond >= TILE ? TILE_ROWS : ((int)beyond + TILE_COLUMNS - 1) / TILE_COLUMNS;
+    uint64_t number = place + row * TILE_COLUMNS, unused = 0;
+    const char *from = (const char *)tile + mine.column * size;
     const initfast_axis *axis = job->to.axis + job->run_axis;
     int axes = job->to.axes - job->run_axis;
-    for (int i = mine.column; i < TILE; i += TILE_COLUMNS) {
-        uint64_t place = mine.offset + i, unused = 0;
-        if (place >= job->run_length) continue; /* as is one before the run, having wrapped */
-        int64_t bytes =
-            axes == 1 ? (int64_t)place * axis->stride : locate(axis, axes, place, &unused);
-        copy_value(mine.run + bytes, (const char *)tile + i * size, size);
+    if (axes == 1) {
+        int64_t bytes = place * axis->stride;
+        EACH(r, TILE_ROWS) {
+            if (r >= row && r < end)
+                copy_value(mine.run + bytes, from + r * TILE_COLUMNS * size, size);
+            bytes += TILE_COLUMNS * axis->stride;
+        }
+    } else if (axes == 2) { /* as for channels-last, stepped without a division for each value */
+        uint32_t width = (uint32_t)axis[1].extent, inner = (uint32_t)divide(&number, width);
+        uint32_t whole_steps = TILE_COLUMNS / width, more = TILE_COLUMNS - whole_steps * width;
+        int64_t bytes = (int64_t)number * axis[0].stride + inner * axis[1].stride;
+        int64_t step = whole_steps * axis[0].stride + more * axis[1].stride;
+        int64_t wrap = axis[0].stride - width * axis[1].stride;
+        ROLLED for (; row < end; row++) {
+            copy_value(mine.run + bytes, from + row * TILE_COLUMNS * size, size);
+            bool wraps = (inner += more) >= width;
+            inner -= wraps ? width : 0;
+            bytes += wraps ? step + wrap : step;
+        }
+    } else {
+        ROLLED for (; row < end; row++, number += TILE_COLUMNS) {
+            char *to = mine.run + locate(axis, axes, number, &unused);
+            copy_value(to, from + row * TILE_COLUMNS * size, size);
+        }
     }
 }
 

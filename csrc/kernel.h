@@ -2,7 +2,7 @@
 #include "backend.h"
 #include "columns.h"
 
-enum { TILES_AT_ONCE = (LANES + TILE_COLUMNS - 1) / TILE_COLUMNS };
+enum { TILES_AT_ONCE = (LANES + TILE_COLUMNS - 1) / TILE_COLUMNS, AHEAD = 4096 };
 
 INLINE void tile_loop(const initfast_plan *shared, initfast_kind kind, initfast_format format,
                       initfast_key key, uint64_t first_tile, size_t tiles, char *to,
@@ -11,11 +11,17 @@ INLINE void tile_loop(const initfast_plan *shared, initfast_kind kind, initfast_
     size_t size = FORMAT_SIZE(format), tile_bytes = TILE * size;
     uint64_t first_column = first_tile * TILE_COLUMNS;
     position at = {key, (uint32_t)(first_column >> 32), (uint32_t)first_column, &copy};
+    bool streaming = copy.lines;
     for (size_t tile = 0; tile < tiles; tile += TILES_AT_ONCE) {
+        /* Without this, ordinary stores to memory run at under half speed on Intel's servers. */
+        if (STREAMS && !streaming && kind != CONSTANT && (tiles - tile) * tile_bytes > 2 * AHEAD) {
+            EACH(line, (int)(TILES_AT_ONCE * tile_bytes / CACHE_LINE)) {
+                __builtin_prefetch(to + tile * tile_bytes + AHEAD + line * CACHE_LINE, 1);
+            }
+        }
         /* With no gap, a last single tile overwrites the surplus one. */
         size_t gap = tile + 1 < tiles ? tile_bytes : 0;
-#pragma GCC unroll 1
-        for (int column = 0; column < TILE_COLUMNS; column += LANES) {
+        ROLLED for (int column = 0; column < TILE_COLUMNS; column += LANES) {
             fill_columns(to + tile * tile_bytes + column * size, gap, &plan, kind, format, at);
             at.low += LANES;
         }

@@ -5,8 +5,10 @@
 /* Unrolled, so that arrays stay in registers and independent chains interleave. */
 #ifdef __CUDACC__
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+#define ROLLED _Pragma("unroll 1")
 #else
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+#define ROLLED _Pragma("GCC unroll 1")
 #endif
 
 enum { PHILOX_ROUNDS = 10 };

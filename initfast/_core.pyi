@@ -26,8 +26,7 @@ class Plan:
 class GpuJob:
     blocks: int
     threads: int
-    kind: int
-    format: int
+    variant: tuple[int, int, int]  # of the kernel: its kind, format, and whether it clamps
     arguments: int  # the address of cuLaunchKernel's array of arguments
     def __init__(
         self, plan: Plan, key: tuple[int, int], memory: _Memory, whole: _Shape, start: _Shape | None

@@ -23,6 +23,7 @@ cdef extern from "initfast.h" nogil:
     ctypedef struct initfast_plan:
         uint32_t use
         int kind
+        bint clamps
         initfast_format format
     ctypedef struct initfast_key:
         uint32_t word[4]
@@ -183,14 +184,16 @@ cdef class GpuJob:
     cdef initfast_gpu_job job
     cdef void *argument
     cdef readonly uint64_t blocks
-    cdef readonly int threads, kind, format
+    cdef readonly int threads
+    cdef readonly tuple variant
     cdef readonly uintptr_t arguments
 
     def __init__(self, Plan plan not None, tuple key, tuple memory, tuple whole, tuple start):
         cdef initfast_destination to
         if describe(&to, memory, whole, start):
             self.blocks = initfast_prepare_gpu_job(&self.job, &plan.plan, unpack_key(key), &to)
-        self.threads, self.kind, self.format = GPU_THREADS, plan.plan.kind, plan.plan.format
+        self.threads = GPU_THREADS
+        self.variant = plan.plan.kind, <int>plan.plan.format, <int>plan.plan.clamps
         self.argument = &self.job
         self.arguments = <uintptr_t>&self.argument
 

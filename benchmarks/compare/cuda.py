@@ -16,7 +16,7 @@ SHAPE = (2**15, 2**15)
 def gpu() -> None:
     """2^30 values on the GPU"""
     print(f"| {torch.cuda.get_device_name()} | | | | |")
-    for dtype in torch.float32, torch.bfloat16, torch.float16, torch.float64:
+    for dtype in torch.float32, torch.bfloat16, torch.float64:
         tensor = torch.empty(SHAPE, dtype=dtype, device="cuda")
         for name in "uniform_", "normal_", "trunc_normal_":
             rivals = {

@@ -37,8 +37,10 @@ INLINE void store_in_two_tiles(char *to, size_t gap, __m512i both) {
 INLINE void store_32(char *to, size_t gap, vf row) { store_in_two_tiles(to, gap, (__m512i)row); }
 
 INLINE void store_16(char *to, size_t gap, vu a, vu b) {
-    __m512i packed = _mm512_packus_epi32((__m512i)(a >> 16), (__m512i)(b >> 16));
-    store_in_two_tiles(to, gap, _mm512_permutex_epi64(packed, 0xD8));
+    /* The odd halves, two to a lane: a's first eight and b's, then the second eight of each. */
+    vu first = {1, 5, 9, 13, 33, 37, 41, 45, 17, 21, 25, 29, 49, 53, 57, 61};
+    __m512i order = (__m512i)(first | (first + 2) << 16);
+    store_in_two_tiles(to, gap, _mm512_permutex2var_epi16((__m512i)a, order, (__m512i)b));
 }
 
 INLINE void store_half(char *to, size_t gap, vf a, vf b) {

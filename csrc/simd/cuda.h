@@ -15,6 +15,8 @@ INLINE vf root(vf x) {
 INLINE vf larger(vf a, vf b) { return fmaxf(a, b); }
 INLINE vf smaller(vf a, vf b) { return fminf(a, b); }
 
+INLINE vu join_halves(vu high, vu low) { return __byte_perm(low, high, 0x7610); }
+
 INLINE void store_64(char *to, vd row) { *(vd *)to = row; }
 INLINE void store_32(char *to, size_t gap, vf row) { *(vf *)to = row; }
 

@@ -6,6 +6,7 @@ INLINE vf fused(vf a, vf b, vf c) { return fmaf(a, b, c); }
 INLINE vf root(vf x) { return sqrtf(x); }
 INLINE vf larger(vf a, vf b) { return a > b ? a : b; }
 INLINE vf smaller(vf a, vf b) { return a < b ? a : b; }
+INLINE vu join_halves(vu high, vu low) { return (high & 0xFFFF0000) | (low & 0xFFFF); }
 
 INLINE void store_64(char *to, vd row) { memcpy(to, &row, sizeof row); }
 INLINE void store_32(char *to, size_t gap, vf row) { memcpy(to, &row, sizeof row); }

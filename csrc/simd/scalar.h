@@ -30,7 +30,6 @@ INLINE vd widen(vf x, int half) { return x; }
 INLINE vd clamp_64(vd x, double least, double most) {
     return x < least ? least : x > most ? most : x;
 }
-INLINE vu join_halves(vu high, vu low) { return (high & 0xFFFF0000) | (low & 0xFFFF); }
 
 INLINE void multiply_wide(vu x, uint32_t by, bool last_round, vu *high, vu *low) {
     uint64_t product = (uint64_t)x * by;

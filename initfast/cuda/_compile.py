@@ -46,8 +46,12 @@ def _toolchain_digest() -> bytes:
     return hashlib.sha256(headers + repr((nvrtc.nvrtcVersion()[1:], _OPTIONS)).encode()).digest()
 
 
-def kernel_image(kind: int, format: int, architecture: int) -> bytes:
-    source = f'#define KIND {kind}\n#define FORMAT {format}\n#include "gpu_kernel.h"\n'
+def kernel_image(variant: tuple[int, int, int], architecture: int) -> bytes:
+    source = (
+        '#define KIND {}\n#define FORMAT {}\n#define CLAMPS {}\n#include "gpu_kernel.h"\n'.format(
+            *variant
+        )
+    )
     name = hashlib.sha256(_toolchain_digest() + f"{source}{architecture}".encode()).hexdigest()
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "initfast")
     # A file starts with its own checksum, as another rank may be halfway through writing it.

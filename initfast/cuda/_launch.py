@@ -22,8 +22,8 @@ def architecture(device: int) -> int:
 
 
 @functools.cache
-def _kernel(kind: int, format: int, device: int) -> tuple[Any, bytes]:
-    image = kernel_image(kind, format, architecture(device))
+def _kernel(variant: tuple[int, int, int], device: int) -> tuple[Any, bytes]:
+    image = kernel_image(variant, architecture(device))
     library = checked(driver.cuLibraryLoadData(image, [], [], 0, [], [], 0))
     # The driver loads lazily, so the image is kept too.
     return driver.CUfunction(int(checked(driver.cuLibraryGetKernel(library, b"fill")))), image
@@ -42,7 +42,7 @@ def launch(job: GpuJob, device: int, stream: int) -> None:
     if switch := bool(status) or int(current) != device:
         checked(driver.cuCtxPushCurrent(_primary_context(device)))
     try:
-        kernel, _ = _kernel(job.kind, job.format, device)
+        kernel, _ = _kernel(job.variant, device)
         grid = job.blocks, 1, 1, job.threads, 1, 1
         checked(driver.cuLaunchKernel(kernel, *grid, 0, stream, job.arguments, 0))
     finally:

@@ -15,7 +15,6 @@
                    _mm256_cvtps_pd(_mm256_extractf128_ps(x, 1)))
 #define _mm512_cvtps_ph(x, mode)                                                                   \
     _mm256_setr_m128i(_mm256_cvtps_ph((__m256)LOW(x), mode), _mm256_cvtps_ph((__m256)HIGH(x), mode))
-#define _mm512_permutex_epi64(x, order) BOTH(_mm256_permute4x64_epi64, x, order)
 #define _mm512_mask_shuffle_epi32(others, mask, x, order)                                          \
     _mm512_mask_mov_epi32(others, mask, BOTH(_mm256_shuffle_epi32, x, order))
 #define _mm512_stream_si512(to, x)                                                                 \

@@ -16,11 +16,14 @@ static void run_gpu_threads(const initfast_plan *plan, initfast_key key,
     initfast_gpu_job job;
     uint64_t blocks = initfast_prepare_gpu_job(&job, plan, key, to);
     for (uint32_t block = 0; block < blocks; block++) {
-        for (uint32_t step = 0; step < 2 * GPU_THREADS; step++) {
-            assignment mine = assign(&job, block, step % GPU_THREADS);
+        for (uint32_t step = 0; step < job.rounds * 2 * GPU_THREADS; step++) {
+            uint32_t round = step / (2 * GPU_THREADS), thread = step % GPU_THREADS;
+            assignment mine = is_interior(&job, block, plan->format)
+                                  ? assign_interior(&job, block, round, thread)
+                                  : assign(&job, block, round, thread, plan->format);
             if (mine.idle) continue;
-            if (step < GPU_THREADS) {
-                draw_column(&job, mine, shared, plan->kind, plan->format);
+            if (step / GPU_THREADS % 2 == 0) {
+                draw_column(plan, key, mine, shared, plan->kind, plan->format);
             } else {
                 store_share(&job, mine, shared, plan->format);
             }

@@ -113,6 +113,15 @@ def test_any_view(harness, view, case, key):
     harness.check(view, case, key, view.expected(case, key))
 
 
+@pytest.mark.parametrize("skipped", [4, 77])
+def test_long_run_across_a_carry(harness, skipped):
+    start, key, case = 2**36 - 2**21 + skipped, initfast.Key(3), CASES["symmetric"]
+    view = flat_view("float32", start, 2**22 + 999)
+    memory, array = view.allocate()
+    case(view.whole, region=view.region, out=array, rng=key)
+    harness.check(view, case, key, memory)
+
+
 def test_threads_with_streaming_and_with_scratch(harness):
     key, case = initfast.Key(2), CASES["symmetric"]
     shape, kind = (2600, 2100), np.dtype(float)

@@ -22,7 +22,7 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_every_kernel_compiles(architecture):
     images = {
-        _compile.kernel_image(kind, format, architecture)
+        _compile.kernel_image((kind, format, int(architecture == 80)), architecture)
         for kind in KINDS
         for format in range(len(DTYPES))
     }
@@ -31,12 +31,12 @@ def test_every_kernel_compiles(architecture):
 
 
 def test_cache_is_used_unless_damaged(tmp_path, monkeypatch):
-    image = _compile.kernel_image(1, 1, 90)
+    image = _compile.kernel_image((1, 1, 0), 90)
     monkeypatch.setattr(_compile, "compile_source", lambda *_: b"compiled again")
-    assert _compile.kernel_image(1, 1, 90) == image
+    assert _compile.kernel_image((1, 1, 0), 90) == image
     (stored,) = (tmp_path / "initfast").iterdir()
     stored.write_bytes(stored.read_bytes()[:-9])
-    assert _compile.kernel_image(1, 1, 90) == b"compiled again"
+    assert _compile.kernel_image((1, 1, 0), 90) == b"compiled again"
 
 
 def test_errors_are_raised():

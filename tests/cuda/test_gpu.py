@@ -34,7 +34,11 @@ def assert_as_on_the_cpu(fill, shape, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", CASES)
 def test_every_kernel(name, dtype):
-    for start, count in [(77, 2**22), *((start, 300) for start in STARTS)]:
+    for start, count in [
+        (77, 2**20),
+        (2**36 - 2**22 + 16, 2**23),
+        *((start, 300) for start in STARTS),
+    ]:
         region = slice(start, start + count)
         assert_as_on_the_cpu(
             lambda out, r=region: CASES[name](2**60, region=r, out=out, rng=1), count, dtype
