@@ -95,8 +95,8 @@ def _roles(shape: Shape, layout: Layout | str) -> Roles:
     every = [axis for axes in named for axis in axes]
     if not all(-ndim <= axis < ndim for axis in every):
         raise ValueError(
-            f"size {shape} has too few axes for the fans of layout {layout!r}; "
-            "pass fans=(fan_in, fan_out), or use zeros for a bias"
+            f"size {shape} has too few axes for layout {layout!r}, which needs an input axis "
+            "and an output axis; use zeros for a bias"
         )
     if len({axis % ndim for axis in every}) < len(every):
         raise ValueError(f"layout {layout!r} names an axis of size {shape} twice")

@@ -161,6 +161,12 @@ def write_sparse(target: Destination, zeros: int, std: float, key: Words) -> Non
                     _core.in_default_environment(box.assign, index, values[first - top : height])
 
 
+def _zero_count(share: float, rows: int) -> int:
+    # 0.07 * 100 is 7.000000000000001, and should not round up; nor should float32's 0.1 * 10.
+    exact = share * rows
+    return round(exact) if math.isclose(exact, round(exact), rel_tol=1e-7) else math.ceil(exact)
+
+
 def sparse(
     size: ShapeLike | None = None,
     *,
@@ -196,7 +202,6 @@ def sparse(
     _check_matrix(target, "sparse")
     check_fits(Normal(0.0, std), target.format)
     threads_for(0, threads)
-    # 0.07 * 100 is 7.000000000000001, and should not round up.
-    zeros = _core.in_default_environment(lambda: math.ceil(share * target.whole[0] * (1 - 1e-15)))
+    zeros = _core.in_default_environment(_zero_count, share, target.whole[0])
     write_sparse(target, zeros, std, key_words(rng))
     return target.result

@@ -8,6 +8,6 @@ python -m pytest -q -m gpu tests/cuda
 for tool in memcheck racecheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
         --kernel-name kne=fill --report-api-errors no \
-        python -m pytest -q -m gpu tests/cuda -k "any_view_of_a_tensor or init_functions"
+        python -m pytest -q -m gpu tests/cuda -k "any_view_of_a_tensor or (every_kernel and normal)"
 done
 python -m benchmarks.compare gpu

@@ -83,6 +83,8 @@ def _initializer(
             extents = _arguments.shape(shape)
             if 0 in extents or max(extents, default=0) >= 2**32:
                 raise ValueError("no values, or an axis that JAX's integers cannot count")
+            if not isinstance(out_sharding, jax.NamedSharding | jax.P | None):
+                raise TypeError("not a sharding that JAX takes here")
             task, words = task_for(extents, float(scale) if known else 1.0), _key_words(key)
         except (TypeError, ValueError):
             if isinstance(key, Key):

@@ -12,7 +12,7 @@ from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from .._arguments import Shape
@@ -84,33 +84,48 @@ def _lower_for_cpu(
     # a module of its own, which cannot hold callbacks, so the outer module holds this one.
     context.module_context.add_host_callback(callback)
     index = np.uint64(len(context.module_context.host_callbacks) - 1)
-    stacked = context.avals_in[0].ndim - 1
 
-    def in_place(keys: Any, start: Any, local: Shape) -> Any:
+    def in_place(keys: Any, start: Any, local: Shape = shape) -> Any:
         result = jax.ShapeDtypeStruct((*keys.shape[:-1], *local), dtype)
         return jax.ffi.ffi_call("xla_buffer_python_cpu_callback", result)(keys, start, index=index)
 
-    def partition(mesh: Any, _: Any, result: Any) -> tuple[Any, ...]:
-        spec = result.sharding.spec
-        ways = (math.prod(map(mesh.shape.get, jax.tree.leaves(names))) for names in spec[stacked:])
-        local = tuple(-(-extent // n) for extent, n in zip(shape, ways, strict=True))
+    mapped = getattr(context.module_context.axis_context, "manual_axes", None)
+    operation = in_place if mapped else _partitioned(in_place, context.avals_in[0].ndim - 1, shape)
+    return mlir.lower_fun(operation, multiple_results=False)(context, *operands)
+
+
+def _partitioned(in_place: Callable[..., Any], stacked: int, shape: Shape) -> Any:
+    """Let the compiler shard the result as it likes, with each device filling its own part."""
+
+    def partition(_: Any, operands: Any, result: Any) -> tuple[Any, ...]:
+        sharding, ndim = result.sharding, len(result.shape)
+        tiling = sharding._to_xla_hlo_sharding(ndim)
+        ways = tiling.tile_assignment_dimensions()[:ndim] if tiling.is_tiled() else [1] * ndim
+        local = tuple(-(-extent // n) for extent, n in zip(result.shape, ways, strict=True))
+        padded = tuple(extent * n for extent, n in zip(local, ways, strict=True))
+        parts = sharding.devices_indices_map(padded)
+        mesh = Mesh(np.array(sharding._device_assignment), "device")
+        corners = [[part.start or 0 for part in parts[device]] for device in mesh.devices]
 
         def own_part(keys: Any, start: Any) -> Any:
-            return in_place(keys, start + _shard_start(spec[stacked:], local), local)
+            corner = jnp.array(corners, np.uint32)[jax.lax.axis_index("device")]
+            for axis in range(stacked):
+                keys = keys.take(corner[axis] + np.arange(local[axis]), axis, mode="clip")
+            return in_place(keys, start + corner[stacked:], local[stacked:])
 
-        operand_specs = PartitionSpec(*spec[:stacked]), PartitionSpec()
-        return mesh, own_part, result.sharding, tuple(NamedSharding(mesh, s) for s in operand_specs)
+        return mesh, own_part, sharding, (NamedSharding(mesh, PartitionSpec()),) * 2
 
-    operation: Any = custom_partitioning(lambda keys, start: in_place(keys, start, shape))
     stack, axes = (
         " ".join(f"{x}{i}" for i in range(n)) for x, n in [("s", stacked), ("a", len(shape))]
     )
+    operation: Any = custom_partitioning(lambda keys, start: in_place(keys, start))
     operation.def_partition(
         partition,
+        decode_shardings=False,
         sharding_rule=f"{stack} word, axis -> {stack} {axes}",
         need_replication_factors=("word", "axis"),
     )
-    return mlir.lower_fun(operation, multiple_results=False)(context, *operands)
+    return operation
 
 
 def _through_host(keys: Any, start: Any, **parameters: Any) -> Any:

@@ -1,6 +1,7 @@
 """Build a model without its values, shard it, then fill only this rank's part."""
 
 import gc
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, SupportsIndex, TypeVar
 
@@ -15,8 +16,8 @@ from ._records import Record
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# Records live on modules, by the tensor's name, because sharding replaces the tensors.
-_RECORDS = "_initfast_records"
+# A record is kept on its tensor, and on the module by name, as sharding replaces the tensor.
+_RECORD, _RECORDS = "_initfast_record", "_initfast_records"
 
 
 class _Deferred(NamedTuple):
@@ -25,9 +26,8 @@ class _Deferred(NamedTuple):
 
 
 def _own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    for name, tensor in (module._parameters | module._buffers).items():
-        if tensor is not None:
-            yield name, tensor
+    yield from module.named_parameters(recurse=False, remove_duplicate=False)
+    yield from module.named_buffers(recurse=False, remove_duplicate=False)
 
 
 def _become(tensor: Any, data: Any) -> None:
@@ -51,26 +51,23 @@ def _record(tensor: Tensor) -> Record:
     return Record.of_values(tensor)
 
 
+def _can_move(tensor: Tensor, recorder: Recorder) -> bool:
+    if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_quantized:
+        return False
+    # Tensors from outside `build`, such as a pretrained part, are not ours to empty.
+    return storage_of(tensor) in recorder.created and tensor.is_leaf and tensor.grad is None
+
+
 def _move_to_meta(model: nn.Module, recorder: Recorder) -> None:
-    moved: dict[int, tuple[Tensor, Tensor, _Deferred]] = {}
     for module in model.modules():
+        if isinstance(module, torch.jit.ScriptModule):  # it holds its tensors out of our reach
+            continue
         for name, tensor in _own_tensors(module):
-            if id(tensor) not in moved:
-                # Tensors from outside `build`, such as a pretrained part, are not ours to empty.
-                if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_quantized:
-                    continue
-                if storage_of(tensor) not in recorder.created:
-                    continue
-                deferred = _Deferred(tensor.shape, _record(tensor))
-                meta = torch.empty_like(tensor, device="meta", requires_grad=tensor.requires_grad)
-                if isinstance(tensor, nn.Parameter):
-                    _become(tensor, meta)
-                    meta = tensor
-                moved[id(tensor)] = tensor, meta, deferred
-            _, meta, deferred = moved[id(tensor)]
-            if name in module._buffers:
-                module._buffers[name] = meta
-            vars(module).setdefault(_RECORDS, {})[name] = deferred
+            if _can_move(tensor, recorder):
+                setattr(tensor, _RECORD, _Deferred(tensor.shape, _record(tensor)))
+                _become(tensor, torch.empty_like(tensor, device="meta"))
+            if deferred := getattr(tensor, _RECORD, None):
+                vars(module).setdefault(_RECORDS, {})[name] = deferred
 
 
 def defer(build: Callable[[], Model], *, seed: SupportsIndex) -> Model:
@@ -120,6 +117,23 @@ def _rendered(tensor: Any, record: Record, device: torch.device) -> Tensor:
     return type(tensor)(local, tensor._spec, requires_grad=False) if sharded else local
 
 
+def _waiting_tensors(module: nn.Module) -> list[tuple[Tensor, Record]]:
+    found: dict[Tensor, tuple[str, set[Record]]] = {}
+    for path, owner in module.named_modules():
+        for name, tensor in _own_tensors(owner):
+            if tensor.is_meta:
+                _, records = found.setdefault(tensor, (f"{path}.{name}".lstrip("."), set()))
+                deferred = getattr(tensor, _RECORD, None) or vars(owner).get(_RECORDS, {}).get(name)
+                if deferred and deferred.shape == tensor.shape:
+                    records.add(deferred.record)
+    if unknown := [name for name, records in found.values() if len(records) != 1]:
+        raise ValueError(
+            f"no record of how to fill {', '.join(unknown)}: a meta tensor must come from defer "
+            "and keep its name and shape, and ties must be made inside build"
+        )
+    return [(tensor, records.pop()) for tensor, (_, records) in found.items()]
+
+
 def materialize(module: Model, *, device: torch.device | str | int = "cpu") -> Model:
     """Allocate and fill this rank's part of a deferred model, with no communication.
 
@@ -139,23 +153,17 @@ def materialize(module: Model, *, device: torch.device | str | int = "cpu") -> M
     device = torch.device(device)
     if device.type == "meta":
         raise ValueError("device must not be the meta device")
-    jobs: dict[int, tuple[Tensor, Record]] = {}
-    unknown: dict[int, str] = {}
-    for path, owner in module.named_modules():
-        for name, tensor in _own_tensors(owner):
-            deferred = vars(owner).get(_RECORDS, {}).get(name)
-            if tensor.is_meta and deferred and deferred.shape == tensor.shape:
-                jobs.setdefault(id(tensor), (tensor, deferred.record))
-            elif tensor.is_meta:
-                unknown[id(tensor)] = f"{path}.{name}".lstrip(".")
-    if missing := [name for identity, name in unknown.items() if identity not in jobs]:
-        raise ValueError(
-            f"no record of how to fill {', '.join(missing)}: "
-            "a meta tensor must come from defer, and keep its name and shape"
+    jobs = _waiting_tensors(module)
+    if not jobs and any(_RECORDS in vars(owner) for owner in module.modules()):
+        warnings.warn(
+            "materialize found nothing on the meta device; "
+            "call it in place of to_empty, which leaves tensors uninitialized",
+            stacklevel=2,
         )
     with torch.no_grad():
-        for tensor, record in jobs.values():
+        for tensor, record in jobs:
             _become(tensor, _rendered(tensor, record, device))
+            vars(tensor).pop(_RECORD, None)
     for owner in module.modules():
         vars(owner).pop(_RECORDS, None)
     return module

@@ -19,7 +19,7 @@ from .._destination import Destination
 from .._distributions import Constant, Distribution, Normal, TruncatedNormal, Uniform
 from .._keys import WORDS, Key, Words
 from ._boxes import UnsafeTensorError
-from ._tensors import drawn_format, ordinary_address, tensor_destination
+from ._tensors import drawn_format, is_traced, ordinary_address, tensor_destination
 
 Generator = torch.Generator | None
 _GENERATOR_TYPES = (type(None), torch.Generator)
@@ -52,7 +52,7 @@ def next_key(generator: Generator) -> Words:
 
 def served(tensor: torch.Tensor) -> Destination | None:
     try:
-        return tensor_destination(tensor)
+        return None if is_traced() else tensor_destination(tensor)
     except UnsafeTensorError:
         raise
     except (TypeError, ValueError, NotImplementedError):  # the last: it has no storage
@@ -112,7 +112,7 @@ def draw(tensor: Any, generator: Any, describe: Describe, *parameters: Any) -> b
     plan = plan or _core.in_default_environment(_plan, describe, tensor.dtype, *parameters)
     if not (plan and isinstance(generator, _GENERATOR_TYPES)):
         return False
-    if describe is not constant and (address := ordinary_address(tensor)):
+    if describe is not constant and not is_traced() and (address := ordinary_address(tensor)):
         count = tensor.numel()
         threads = threads_for(count, None)
         _core.fill_contiguous(plan, next_key(generator), address, count, threads)

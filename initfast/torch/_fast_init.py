@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _arguments
 from . import _draws
+from ._tensors import is_traced
 
 aten = torch.ops.aten
 Op = Callable[..., Any]
@@ -50,7 +51,7 @@ class _Sampling(QuietMode):
             parameters = (*args[1:], *(0.0, 1.0)[len(args) - 1 :])
             if _draws.draw(args[0], kwargs.get("generator"), describe, *parameters):
                 return args[0]
-        elif func in _FACTORIES:
+        elif func in _FACTORIES and not is_traced():
             describe, empty = _FACTORIES[func]
             *parameters, like = args
             options = dict(kwargs)

@@ -15,7 +15,7 @@ from .._core import Plan
 from .._keys import Words
 from ._fast_init import Op, QuietMode, aten
 from ._records import Action, Copy, Elementwise, Fill, Geometry, Record, Write
-from ._tensors import TensorDestination, is_plain
+from ._tensors import TensorDestination, is_plain, is_traced
 
 LARGE_BYTES = 1 << 16
 
@@ -56,7 +56,7 @@ _RAW_ACCESS = {
 
 
 def storage_of(value: Any) -> Any:
-    if isinstance(value, Tensor) and is_plain(type(value)) and value.layout is torch.strided:
+    if isinstance(value, Tensor) and is_plain(type(value)) and torch._C._has_storage(value):
         return value.untyped_storage()
     return value if isinstance(value, torch.UntypedStorage) else None
 
@@ -132,9 +132,12 @@ class Recorder(QuietMode):
         self.created: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if is_traced():
+            flush(args, kwargs)
+            return func(*args, **kwargs)
         if not all(map(is_plain, types)):
             return NotImplemented  # the subclass goes first, and its own operations come here
-        kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
             result = self._lazily(func, args, kwargs) if hasattr(func, "overloadpacket") else None
             if result is None:
@@ -167,8 +170,13 @@ class Recorder(QuietMode):
         if op in _METADATA:
             return func(*args, **kwargs)
         if func.is_view or op is aten._unsafe_view:
-            views = func(*args, **kwargs)  # in inference mode, `reshape` and `to` may yet copy
-            return views if all(pending_of(view) is source for view in tree_leaves(views)) else None
+            # In inference mode `reshape` and `to` may yet copy. A single element may be read
+            # unseen, as by torch.tensor([element]).
+            views = func(*args, **kwargs)
+            lazy = all(
+                pending_of(view) is source and view.numel() != 1 for view in tree_leaves(views)
+            )
+            return views if lazy else None
         if op in (aten.clone, aten._to_copy):
             options = {name: value for name, value in kwargs.items() if name != "non_blocking"}
             return self._copied(self._allocated(aten.empty_like(args[0], **options)), args[0])

@@ -20,12 +20,24 @@ DTYPES = {format: getattr(torch, name) for name, format in FORMATS.items()}
 _FORMATS = {dtype: format for format, dtype in DTYPES.items()}
 _ORDINARY = {torch.Tensor, torch.nn.Parameter}
 _is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
+_TRACERS = [
+    getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")
+]
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
 def is_plain(kind: type[torch.Tensor]) -> bool:
     """Return whether such a tensor's values are in its own storage."""
     return kind.__torch_dispatch__ is _PLAIN_DISPATCH
+
+
+def is_traced() -> bool:
+    """Return whether a tracer or transform is running, which would not see a write to memory."""
+    if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+        return True
+    return bool(torch._C._len_torch_dispatch_stack()) and any(
+        map(torch._C._get_dispatch_mode, _TRACERS)
+    )
 
 
 def drawn_format(dtype: torch.dtype) -> Format:
@@ -68,7 +80,7 @@ class TensorDestination(Destination):
             count = 1 + sum((n - 1) * step for n, step in zip(shape, tensor.stride(), strict=True))
         if (tensor.storage_offset() + count) * tensor.itemsize > storage.nbytes():
             raise UnsafeTensorError("the tensor's storage has been freed")
-        self.direct = tensor.dtype in _FORMATS and not tensor.is_neg()
+        self.direct = tensor.dtype in _FORMATS and not (tensor.is_neg() or is_traced())
 
     def write(self, plan: _core.Plan, key: Words, threads: int) -> None:
         tensor = self.array

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -88,6 +89,26 @@ def test_flax_model_under_out_shardings(parts):
     sharding = NamedSharding(mesh_of(AxisType.Auto), P("x", "y"))
     jax.tree.map(same, jax.jit(model.init, out_shardings=sharding)(KEY, x), expected)
     assert parts == {(16, 16)}
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_nnx_model_under_a_mesh(axis_type, parts):
+    def build(init):
+        return nnx.Linear(32, 64, kernel_init=init, rngs=nnx.Rngs(0))
+
+    expected = build(ours.he_normal()).kernel[...]
+    parts.clear()
+    with jax.set_mesh(mesh_of(axis_type)):
+        layer = nnx.jit(lambda: build(nnx.with_partitioning(ours.he_normal(), ("x", "y"))))()
+        assert parts == {(16, 16)}
+        same(jax.jit(lambda: ours.normal()(KEY, ()))(), ours.normal()(KEY, ()))
+    same(layer.kernel[...], expected)
+
+
+def test_partly_mapped_mesh():
+    draw, keys = jax.vmap(functools.partial(ours.normal(), shape=(9,))), jax.random.split(KEY, 8)
+    specs = {"in_specs": P("x"), "out_specs": P("x"), "axis_names": {"x"}}
+    same(jax.jit(jax.shard_map(draw, mesh=mesh_of(AxisType.Auto), **specs))(keys), draw(keys))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -144,6 +144,10 @@ def main(rank, ranks, rendezvous):
     _recorder.LARGE_BYTES = 1024
     line = dist.init_device_mesh("cpu", (ranks,))
     grid = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp")) if ranks == 4 else None
+    # First, while DTensor has yet to trace these operations on fake tensors.
+    sharded_early = init.defer(lambda: fully_shard(NanoGPT(), mesh=line), seed=0)
+    with init.fast_init(seed=0):
+        assert_same_model(init.materialize(sharded_early), NanoGPT())
     for mesh in filter(None, [line, grid]):
         check_placements(mesh)
     for shard in shardings(line, grid):

@@ -119,6 +119,8 @@ COMPUTED = {
     "own sparse": lambda w: init.sparse_(w, 0.5),
     "region": lambda w: initfast.normal(size=(24, 10), region=np.s_[12:], out=w, rng=0),
     "read back": lambda w: w / w.abs().max().item(),
+    "elements": lambda w: torch.tensor([w[0, 0], w[1, 1]]),
+    "legacy constructor": lambda w: torch.Tensor([w[0, 0], w[1, 1]]),
     "list": lambda w: torch.tensor(w.tolist()),
     "text": lambda w: torch.tensor([float(ord(c)) for c in repr(w)]),
     "numpy": lambda w: torch.from_numpy(np.tanh(np.asarray(w))),
@@ -154,6 +156,7 @@ def test_recorded_writes_sample_nothing_until_asked(name, fills):
 
 @pytest.mark.parametrize("name", COMPUTED)
 def test_anything_else_is_computed(name):
+    torch.full((12, 10), 7.0)  # so that reused memory cannot hold the right values by chance
     model = defer(holding(COMPUTED[name]), seed=0)
     assert model[0].is_meta
     assert_same_model(materialize(model), eager(holding(COMPUTED[name])))
@@ -234,6 +237,49 @@ def test_a_materialized_model_is_an_ordinary_one():
     assert not model.bias_ih_l0.grad.any()
     assert (model.weight_ih_l0.tag, model.bias_hh_l0.grad) == ("kept", None)
     assert b"initfast" not in pickle.dumps(materialize(defer(NanoGPT, seed=0)))
+
+
+def test_buffers_stay_the_same_objects():
+    def build():
+        model = nn.BatchNorm1d(4)
+        model.statistics = {"mean": model.running_mean}
+        return model
+
+    model = materialize(defer(build, seed=0))
+    assert model.statistics["mean"] is model.running_mean
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6))
+
+
+def test_a_record_follows_its_tensor():
+    model = defer(two_layers, seed=0)
+    model[0].weight = model[1].weight
+    with pytest.raises(ValueError, match=r"0\.weight.*ties must be made inside build"):
+        materialize(copy.deepcopy(model))
+    assert_identical(materialize(model)[0].weight, eager(two_layers)[1].weight)
+
+
+def test_stage_from_torchs_pipeline_splitter():
+    from torch.distributed.pipelining import SplitPoint, pipeline
+
+    example, split = (torch.ones(2, 6, device="meta"),), {"1": SplitPoint.BEGINNING}
+    stage = pipeline(defer(two_layers, seed=0), example, split_spec=split).get_stage_module(1)
+    assert_identical(tensors_of(materialize(stage))["1.weight"], eager(two_layers)[1].weight)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_scripted_submodule():
+    def build():
+        return nn.Sequential(nn.Linear(6, 6), torch.jit.script(nn.Linear(6, 6)))
+
+    assert_same_model(materialize(defer(build, seed=0)), eager(build))
+
+
+def test_to_empty_beforehand_draws_a_warning():
+    with pytest.warns(UserWarning, match="to_empty"):
+        materialize(defer(two_layers, seed=0).to_empty(device="cpu"))
 
 
 def test_ties_hold():

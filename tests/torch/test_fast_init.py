@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import stats
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.init import normal_ as imported_earlier
 from torch.nn.init import trunc_normal_ as truncated_imported_earlier
 from torch.utils.checkpoint import checkpoint
@@ -106,6 +107,28 @@ def test_other_threads_are_left_alone():
         thread.join()
         assert not any(map(torch.equal, stock_draws(), before))
     assert list(map(torch.equal, seen, before)) == [True, True]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, x: make_fx(f, tracing_mode="fake")(x),
+        lambda f, x: make_fx(f)(x),
+        lambda f, x: torch.jit.trace(f, x, check_trace=False),
+        lambda f, x: torch.func.functionalize(f),
+        lambda f, x: torch.func.grad(lambda x: (x * f(x.detach())).sum()),
+    ],
+)
+@pytest.mark.parametrize("draw", [torch.randn_like, lambda x: init.normal_(x.clone())])
+def test_tracers_and_transforms_keep_the_sampling(transform, draw):
+    x = torch.zeros(2000)
+    with fast_init(seed=0):
+        function = transform(lambda x: draw(x), x)
+        results = [function(x)]
+    results += function(x), function(x)
+    assert all(0.9 < result.std() < 1.1 for result in results)
+    assert not torch.equal(*results[1:])
 
 
 def test_nesting():
