@@ -47,10 +47,9 @@ def _write_diagonal(target: Destination, axes: Roles, gain: Any, out: Any, threa
     value = real(gain, "gain")
     planned(given, (Constant, value), (), target.format)  # refuses one that does not fit
     clear(target, out, threads)
+    rounded = _core.in_default_environment(np.array, value, target.format.working.name)
     for box in target.boxes():
-        box.assign(
-            _diagonal(axes, box.start, box.shape), np.array(value, target.format.working.name)
-        )
+        box.assign(_diagonal(axes, box.start, box.shape), rounded)
     return target.result
 
 

@@ -31,7 +31,8 @@ def test_docstring_examples():
     names = {"initfast": initfast, "np": np, "torch": torch}
     modules = [initfast, *(importlib.import_module(name) for name in MODULES if "cuda" not in name)]
     results = [doctest.testmod(module, extraglobs=names) for module in modules]
-    assert sum(result.attempted for result in results) > 40
+    written = sum(path.read_text().count(">>> ") for path in ROOT.glob("initfast/**/*.py"))
+    assert sum(result.attempted for result in results) == written
     assert sum(result.failed for result in results) == 0
 
 

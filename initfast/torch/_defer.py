@@ -79,7 +79,7 @@ def defer(build: Callable[[], Model], *, seed: SupportsIndex) -> Model:
     Parameters
     ----------
     build : callable
-        Returns the model. It must build it on the calling thread.
+        Returns the model.
     seed : int
         As in `fast_init`. Every rank must pass the same.
 

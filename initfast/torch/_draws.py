@@ -115,8 +115,8 @@ def draw(tensor: Any, generator: Any, describe: Describe, *parameters: Any) -> b
     if describe is not constant and not is_traced() and (address := ordinary_address(tensor)):
         count = tensor.numel()
         threads = threads_for(count, None)
-        _core.fill_contiguous(plan, next_key(generator), address, count, threads)
         torch._C._increment_version((tensor,))
+        _core.fill_contiguous(plan, next_key(generator), address, count, threads)
         return True
     # Function modes, such as `with torch.device(...)`, would slow every look at the tensor.
     with torch._C.DisableTorchFunction():

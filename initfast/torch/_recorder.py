@@ -2,6 +2,7 @@
 their writes wait in a list, which any read carries out."""
 
 import contextlib
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -21,18 +22,9 @@ LARGE_BYTES = 1 << 16
 
 _EMPTY = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty, aten.new_empty_strided}
 _FULL = {  # the matching empty, and the value unless it is the last argument
-    **{
-        op: (aten.empty, value)
-        for op, value in [(aten.zeros, 0), (aten.ones, 1), (aten.full, None)]
-    },
-    **{
-        op: (aten.empty_like, value)
-        for op, value in [(aten.zeros_like, 0), (aten.ones_like, 1), (aten.full_like, None)]
-    },
-    **{
-        op: (aten.new_empty, value)
-        for op, value in [(aten.new_zeros, 0), (aten.new_ones, 1), (aten.new_full, None)]
-    },
+    getattr(aten, form.format(name)): (getattr(aten, form.format("empty")), value)
+    for form in ("{}", "{}_like", "new_{}")
+    for name, value in [("zeros", 0), ("ones", 1), ("full", None)]
 }
 # Only operations that round alike wherever in a tensor an element lies.
 _IN_PLACE_FORM = {
@@ -130,6 +122,7 @@ class Recorder(QuietMode):
     def __init__(self) -> None:
         super().__init__()
         self.created: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.workers: list[threading.Thread] = []  # which the model code has started
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -195,7 +188,8 @@ class Recorder(QuietMode):
     def _allocated(self, tensor: Tensor) -> Tensor:
         if (storage := storage_of(tensor)) is not None:
             self.created.add(storage)
-            if tensor.is_cpu and tensor.is_floating_point() and storage.nbytes() >= LARGE_BYTES:
+            large = tensor.is_cpu and tensor.is_floating_point() and storage.nbytes() >= LARGE_BYTES
+            if large and not any(worker.is_alive() for worker in self.workers):
                 storage._initfast_pending = Pending()
         return tensor
 
@@ -231,5 +225,24 @@ class _RawAccess(TorchFunctionMode):
 
 @contextlib.contextmanager
 def recording() -> Iterator[Recorder]:
-    with _RawAccess(), Recorder() as recorder:
-        yield recorder
+    recorder, builder, start = Recorder(), threading.get_ident(), threading.Thread.start
+
+    # Modes do not follow a tensor to another thread, so nothing may wait while a worker runs.
+    # Daemons, such as a progress bar's, would keep it so for good.
+    def start_after_flushing(thread: threading.Thread) -> None:
+        if threading.get_ident() == builder and not thread.daemon:
+            recorder.workers.append(thread)
+            with torch._C.DisableTorchFunction():
+                flush(list(recorder.created))
+        start(thread)
+
+    threading.Thread.start = start_after_flushing  # type: ignore[method-assign, assignment]
+    try:
+        with _RawAccess(), recorder:
+            yield recorder
+    except BaseException:
+        for storage in recorder.created:  # any that survives must take its next writes for real
+            vars(storage).pop("_initfast_pending", None)
+        raise
+    finally:
+        threading.Thread.start, builder = start, 0  # type: ignore[method-assign]

@@ -86,22 +86,21 @@ class TensorDestination(Destination):
         tensor = self.array
         if not self.count:
             return
+        # Autograd must learn of the write, or a backward pass would use the new values unawares.
+        torch._C._increment_version((tensor,))
         if self.pending is not None and self.pending.defer_fill(self, plan, key):
-            pass
-        elif self.direct and tensor.is_cpu:
-            memory = tensor.data_ptr(), self.shape, tensor.stride(), self.format.size, False
-            _core.fill(plan, key, memory, self.whole, self.start, threads)
+            return
+        if self.direct and tensor.is_cpu:
+            _core.fill(plan, key, self._memory(), self.whole, self.start, threads)
         elif self.direct and tensor.is_cuda and (launch := _cuda_launcher()):
-            memory = tensor.data_ptr(), self.shape, tensor.stride(), self.format.size, False
-            job, device = (
-                _core.GpuJob(plan, key, memory, self.whole, self.start),
-                tensor.get_device(),
-            )
+            job = _core.GpuJob(plan, key, self._memory(), self.whole, self.start)
+            device = tensor.get_device()
             launch(job, device, torch._C._cuda_getCurrentRawStream(device))
         else:
             self._stage(plan, key, threads)
-        # Autograd must learn of the write, or a backward pass would use the new values unawares.
-        torch._C._increment_version((tensor,))
+
+    def _memory(self) -> tuple[int, Shape, Shape, int, bool]:
+        return self.array.data_ptr(), self.shape, self.array.stride(), self.format.size, False
 
     def _stage(self, plan: _core.Plan, key: Words, threads: int) -> None:
         for index, start in staged_pieces(self.shape, self.start or (0,) * len(self.shape)):

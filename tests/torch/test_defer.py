@@ -2,6 +2,7 @@ import copy
 import io
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -113,7 +114,14 @@ def in_inference_mode(weight):
     return flat.clone()
 
 
+def on_worker_threads(weight):
+    with ThreadPoolExecutor(1) as pool:
+        doubled = pool.submit(weight.mul, 2).result()
+        return pool.submit(torch.rand(12, 10).add_, doubled).result()
+
+
 COMPUTED = {
+    "threads": on_worker_threads,
     "orthogonal": nn.init.orthogonal_,
     "own orthogonal": init.orthogonal_,
     "own sparse": lambda w: init.sparse_(w, 0.5),
@@ -335,6 +343,15 @@ def test_meta_tensor_without_a_record_is_named_before_anything_is_allocated():
     with pytest.raises(ValueError, match=r"positions, blocks\.1\.0\.extra"):
         materialize(model)
     assert all(parameter.is_meta for parameter in model.parameters())
+
+
+def test_a_failed_build_leaves_nothing_waiting():
+    kept = []
+    with pytest.raises(ZeroDivisionError):
+        defer(lambda: (kept.append(torch.randn(99)), 1 / 0), seed=0)
+    assert_identical(
+        initfast.normal(out=kept[0], rng=0), initfast.normal(out=torch.ones(99), rng=0)
+    )
 
 
 def test_bad_arguments():

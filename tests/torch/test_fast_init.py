@@ -1,3 +1,4 @@
+import importlib.util
 import math
 import threading
 
@@ -185,6 +186,7 @@ def test_real_models(name):
         assert not torch.equal(tensor, stock[path]) or torch.equal(tensor, other_stock[path]), path
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("timm"), reason="tools/test.sh installs timm")
 def test_timm_even_when_first_imported_inside_the_block():
     output = run_python(
         """
