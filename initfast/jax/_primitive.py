@@ -12,7 +12,7 @@ from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from .._arguments import Shape
@@ -108,10 +108,12 @@ def _partitioned(in_place: Callable[..., Any], stacked: int, shape: Shape) -> An
         corners = [[part.start or 0 for part in parts[device]] for device in mesh.devices]
 
         def own_part(keys: Any, start: Any) -> Any:
-            corner = jnp.array(corners, np.uint32)[jax.lax.axis_index("device")]
-            for axis in range(stacked):
-                keys = keys.take(corner[axis] + np.arange(local[axis]), axis, mode="clip")
-            return in_place(keys, start + corner[stacked:], local[stacked:])
+            # Under the caller's mesh, JAX would add sharding annotations that nothing removes.
+            with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+                corner = jnp.array(corners, np.uint32)[jax.lax.axis_index("device")]
+                for axis in range(stacked):
+                    keys = keys.take(corner[axis] + np.arange(local[axis]), axis, mode="clip")
+                return in_place(keys, start + corner[stacked:], local[stacked:])
 
         return mesh, own_part, sharding, (NamedSharding(mesh, PartitionSpec()),) * 2
 
