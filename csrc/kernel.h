@@ -13,8 +13,10 @@ INLINE void tile_loop(const initfast_plan *shared, initfast_kind kind, initfast_
     position at = {key, (uint32_t)(first_column >> 32), (uint32_t)first_column, &copy};
     bool streaming = copy.lines;
     for (size_t tile = 0; tile < tiles; tile += TILES_AT_ONCE) {
-        /* Without this, ordinary stores to memory run at under half speed on Intel's servers. */
-        if (STREAMS && !streaming && kind != CONSTANT && (tiles - tile) * tile_bytes > 2 * AHEAD) {
+        /* Without this, ordinary stores to memory run at under half speed on Intel's servers.
+         * With AVX2's fewer registers it costs more than it gains. */
+        if (LANES == 16 && !streaming && kind != CONSTANT &&
+            (tiles - tile) * tile_bytes > 2 * AHEAD) {
             EACH(line, (int)(TILES_AT_ONCE * tile_bytes / CACHE_LINE)) {
                 __builtin_prefetch(to + tile * tile_bytes + AHEAD + line * CACHE_LINE, 1);
             }

@@ -4,7 +4,7 @@
 
 #include "backend.h"
 
-enum { STAGE_BYTES = 10240 };
+enum { STAGE_BYTES = 6144 };
 
 typedef struct {
     const initfast_plan *plan;

@@ -8,6 +8,12 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 
 from .. import _core
 from .._arguments import Shape
@@ -19,7 +25,6 @@ from ._boxes import UnsafeTensorError, held_boxes, is_dtensor, staged_pieces
 DTYPES = {format: getattr(torch, name) for name, format in FORMATS.items()}
 _FORMATS = {dtype: format for format, dtype in DTYPES.items()}
 _ORDINARY = {torch.Tensor, torch.nn.Parameter}
-_is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
 _TRACERS = [
     getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")
 ]
@@ -33,11 +38,9 @@ def is_plain(kind: type[torch.Tensor]) -> bool:
 
 def is_traced() -> bool:
     """Return whether a tracer or transform is running, which would not see a write to memory."""
-    if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+    if _are_functorch_transforms_active() or _is_tracing():
         return True
-    return bool(torch._C._len_torch_dispatch_stack()) and any(
-        map(torch._C._get_dispatch_mode, _TRACERS)
-    )
+    return _len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, _TRACERS))
 
 
 def drawn_format(dtype: torch.dtype) -> Format:
@@ -149,7 +152,7 @@ def ordinary_address(tensor: Any) -> int:
 
     Making a destination takes as long as torch takes to fill a small tensor.
     """
-    if type(tensor) not in _ORDINARY or _is_function_mode_enabled() or not tensor.is_cpu:
+    if type(tensor) not in _ORDINARY or _is_torch_function_mode_enabled() or not tensor.is_cpu:
         return 0
     if tensor.dtype not in _FORMATS or tensor.layout is not torch.strided or tensor.is_inference():
         return 0
