@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-python -m pytest -q -m gpu tests/cuda
+python -m pytest -q -m gpu tests/cuda tests/test_docs.py
 for tool in memcheck racecheck; do
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
         --kernel-name kne=fill --report-api-errors no \
