@@ -1,20 +1,16 @@
-/* Shares a fill among threads. They start and end inside the call, so a fork leaves nothing to
- * repair, and they take work from one counter, so a thread that fails to start is not missed. */
-#define _DEFAULT_SOURCE
-#include <pthread.h>
+/* Shares a fill among threads. They take work from one counter, so one that is late or fails to
+ * start is not missed. */
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "blocks.h"
 #include "environment.h"
+#include "helpers.h"
 #include "initfast.h"
 #include "pages.h"
 
-enum {
-    MAX_THREADS = 256,
-    STREAMING_BYTES = 40 << 20, /* less than this may still be in a cache when it is next used */
-};
+/* Less than this may still be in a cache when it is next used. */
+enum { STREAMING_BYTES = 40 << 20 };
 
 typedef struct {
     const initfast_plan *plan;
@@ -40,12 +36,6 @@ void initfast_add_axis(initfast_destination *to, initfast_axis axis) {
     to->axis[to->axes++] = axis;
 }
 
-static double seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 static initfast_status work(job *j, int (*interrupted)(void)) {
     char *scratch = NULL;
     if (j->cut.scratch_bytes && !(scratch = malloc(j->cut.scratch_bytes + CACHE_LINE))) {
@@ -60,7 +50,7 @@ static initfast_status work(job *j, int (*interrupted)(void)) {
     w.free_stage = 0;
 
     if (j->cut.count == 1) interrupted = NULL;
-    double asked = interrupted ? seconds() : 0;
+    double asked = interrupted ? initfast_seconds() : 0;
     for (uint64_t block = 0, end = 0; !j->stopped; block++) {
         if (block == end) end = (block = atomic_fetch_add(&j->next_block, j->turn)) + j->turn;
         if (block >= j->cut.count) break;
@@ -68,19 +58,16 @@ static initfast_status work(job *j, int (*interrupted)(void)) {
         initfast_enter_default(&callers);
         initfast_fill_block(&j->cut, block, &w, aligned, j->may_stream);
         initfast_leave_default(&callers);
-        if (interrupted && seconds() > asked + 0.1) {
+        if (interrupted && initfast_seconds() > asked + 0.1) {
             j->stopped = interrupted();
-            asked = seconds();
+            asked = initfast_seconds();
         }
     }
     free(scratch);
     return j->stopped ? INITFAST_INTERRUPTED : INITFAST_DONE;
 }
 
-static void *help(void *j) {
-    work(j, NULL);
-    return NULL;
-}
+static void help(void *j) { work(j, NULL); }
 
 /* Huge pages over a view with gaps would commit memory that it does not use. */
 static void prepare_pages(const initfast_destination *to, size_t size, uint64_t bytes) {
@@ -92,7 +79,7 @@ static void prepare_pages(const initfast_destination *to, size_t size, uint64_t 
     if (highest - lowest + size == bytes) initfast_prefer_huge_pages(to->data + lowest, bytes);
 }
 
-/* Starting n threads takes the caller n times as long as starting one, so they repay it only
+/* Waking n threads takes the caller n times as long as waking one, so they repay it only
  * when the work grows as n squared. */
 static int worthwhile_threads(const initfast_plan *plan, const initfast_destination *to,
                               uint64_t values, int most) {
@@ -101,12 +88,12 @@ static int worthwhile_threads(const initfast_plan *plan, const initfast_destinat
                                          [NORMAL] = 0.6,
                                          [TRUNCATED_CENTRE] = 0.8,
                                          [TRUNCATED_TAIL] = 2};
-    const double THREAD_NANOSECONDS = 12000;
+    const double THREAD_NANOSECONDS = 1000;
     int size = FORMAT_SIZE(plan->format);
     double each = NANOSECONDS[plan->kind] + 0.03 * size;
     if (to->axis[to->axes - 1].stride != size) each += 0.3;
     int threads = 1;
-    while (threads < most && threads < MAX_THREADS &&
+    while (threads < most && threads <= MAX_HELPERS &&
            (threads + 1) * (threads + 7) * THREAD_NANOSECONDS < each * (double)values) {
         threads++;
     }
@@ -143,11 +130,9 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
     atomic_init(&j.next_block, 0);
     atomic_init(&j.stopped, false);
 
-    pthread_t helpers[MAX_THREADS];
-    int started = 0;
-    while (started < threads - 1 && pthread_create(&helpers[started], NULL, help, &j) == 0)
-        started++;
+    crew helping;
+    initfast_invite(&helping, threads - 1, help, &j);
     initfast_status status = work(&j, interrupted);
-    while (started) pthread_join(helpers[--started], NULL);
+    initfast_dismiss(&helping);
     return status;
 }

@@ -67,11 +67,11 @@ def get_num_threads() -> int:
     """
     if _threads is not None:
         return _threads
-    if own := os.environ.get("INITFAST_NUM_THREADS", "").strip():
+    if own := _core.setting(b"INITFAST_NUM_THREADS"):
         if not own.isdecimal() or int(own) < 1:
             raise ValueError(f"INITFAST_NUM_THREADS must be a positive integer, not {own!r}")
         return int(own)
-    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    outermost = _core.setting(b"OMP_NUM_THREADS").split(",")[0].strip()
     if outermost.isdecimal() and int(outermost):
         return int(outermost)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -96,7 +96,7 @@ def threads_for(values: int, threads: SupportsIndex | None) -> int:
     if threads is not None:
         return min(_arguments.integer(threads, "threads", 1), 1024)
     # Finding the default takes as long as a small fill.
-    return min(get_num_threads(), 1024) if values > 65536 else 1
+    return min(get_num_threads(), 1024) if values > 32768 else 1
 
 
 def show_config() -> None:

@@ -4,6 +4,7 @@
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport getenv
 
 
 cdef extern from "Python.h":
@@ -220,6 +221,12 @@ def next_key(generator):
     with generator.lock:
         low = source.next_uint64(source.state)
         return low, source.next_uint64(source.state)
+
+
+def setting(bytes name):
+    # os.environ takes a microsecond to miss, which is a tenth of the smallest threaded fill.
+    cdef const char *value = getenv(name)
+    return value.decode(errors="replace").strip() if value else ""
 
 
 def backends():

@@ -53,6 +53,60 @@ def test_forked_children():
 
 
 @linux
+def test_helpers_serve_many_fills_then_leave():
+    output = run_python("""
+        import os, time, initfast
+        def threads():
+            return set(os.listdir("/proc/self/task"))
+        def helpers_of_a_fill():
+            initfast.normal(size=2**22, rng=0, threads=4)
+            return threads() - own
+        own = threads()
+        seen = [helpers_of_a_fill() for _ in range(20)]
+        print(len(seen[0]), len(set().union(*seen)) < 20)
+        while threads() - own:
+            time.sleep(0.01)
+        print(len(helpers_of_a_fill()))
+    """)
+    assert output.split() == ["3", "True", "3"]
+
+
+def test_forks_while_another_thread_fills():
+    output = run_python("""
+        import os, threading, zlib, initfast
+        def digest():
+            return zlib.crc32(initfast.normal(size=2**18, rng=0, threads=3))
+        def keep_filling():
+            while len(statuses) < 40:
+                seen.add(digest())
+        expected, seen, statuses = digest(), set(), []
+        filler = threading.Thread(target=keep_filling)
+        filler.start()
+        for _ in range(40):
+            if os.fork() == 0:
+                os._exit(digest() != expected)
+            statuses.append(os.wait()[1])
+        filler.join()
+        print(seen == {expected}, any(statuses))
+    """)
+    assert output.split() == ["True", "False"]
+
+
+def test_helpers_leave_signals_to_the_program():
+    output = run_python(
+        """
+        import os, signal, initfast
+        initfast.normal(size=2**22, rng=0, threads=4)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        print(signal.sigwait([signal.SIGTERM]).name)
+        """,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+    )
+    assert output.strip() == "SIGTERM"
+
+
+@linux
 def test_threads_that_cannot_start():
     output = run_python("""
         import resource, threading, zlib, initfast
