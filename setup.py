@@ -23,5 +23,6 @@ core = Extension(
     extra_link_args=["-pthread"],
     libraries=["m"],
 )
+repeats = Extension("initfast._repeats", ["initfast/_repeats.pyx"], extra_compile_args=["-g0"])
 
-setup(ext_modules=cythonize([core], build_dir="build"))
+setup(ext_modules=cythonize([core, repeats], build_dir="build"))

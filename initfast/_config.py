@@ -15,6 +15,8 @@ from . import _arguments, _core
 __version__ = "0.1.0"
 STREAM_VERSION = 1
 
+FEW_VALUES = 32768  # for these, a second thread would not repay even finding the default
+
 _backend = ""
 _threads: int | None = None
 
@@ -95,8 +97,7 @@ def set_num_threads(n: SupportsIndex | None) -> None:
 def threads_for(values: int, threads: SupportsIndex | None) -> int:
     if threads is not None:
         return min(_arguments.integer(threads, "threads", 1), 1024)
-    # Finding the default takes as long as a small fill.
-    return min(get_num_threads(), 1024) if values > 32768 else 1
+    return min(get_num_threads(), 1024) if values > FEW_VALUES else 1
 
 
 def show_config() -> None:

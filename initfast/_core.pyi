@@ -29,7 +29,7 @@ class GpuJob:
     variant: tuple[int, int, int]  # of the kernel: its kind, format, and whether it clamps
     arguments: int  # the address of cuLaunchKernel's array of arguments
     def __init__(
-        self, plan: Plan, key: tuple[int, int], memory: _Memory, whole: _Shape, start: _Shape | None
+        self, plan: Plan, key: tuple[int, int], memory: _Memory, whole: _Shape, start: _Shape
     ) -> None: ...
 
 def in_default_environment(function: Callable[..., _T], *arguments: Any) -> _T: ...
@@ -39,7 +39,7 @@ def fill(
     key: tuple[int, int],
     memory: _Memory,
     whole: _Shape,
-    start: _Shape | None,
+    start: _Shape,
     threads: int,
 ) -> None: ...
 def fill_contiguous(

@@ -137,8 +137,7 @@ cdef uint64_t describe(initfast_destination *to, tuple memory, tuple whole, tupl
         step *= extent
     for i in range(len(shape)):
         step //= <uint64_t>whole[i]
-        if start is not None:
-            to.first += step * <uint64_t>start[i]
+        to.first += step * <uint64_t>start[i]
         initfast_add_axis(to, initfast_axis(shape[i], step, stride_unit * <int64_t>strides[i]))
     return count
 
@@ -159,10 +158,10 @@ def fill(Plan plan not None, tuple key, tuple memory, tuple whole, tuple start, 
         run(plan, key, &to, count, threads)
 
 
-def fill_contiguous(Plan plan not None, tuple key, uintptr_t data, uint64_t count, int threads):
+cpdef fill_contiguous(plan, tuple key, uintptr_t data, uint64_t count, int threads):
     cdef initfast_destination to
     to.data, to.first, to.axes, to.byte_swapped = <char *>data, 0, 0, False
-    initfast_add_axis(&to, initfast_axis(count, 1, FORMAT_SIZE(plan.plan.format)))
+    initfast_add_axis(&to, initfast_axis(count, 1, FORMAT_SIZE((<Plan?>plan).plan.format)))
     run(plan, key, &to, count, threads)
 
 

@@ -1,5 +1,6 @@
 """Where values go: the one validator of ``size``, ``out``, ``dtype`` and ``region``."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -26,7 +27,7 @@ class Destination:
     format: Format
     result: Any  # what the caller gets back
     shape: Shape
-    start: Shape | None  # None where the array is the whole
+    start: Shape
     whole: Shape
 
     def __init__(self, array: NDArray[Any]) -> None:
@@ -42,7 +43,7 @@ class Destination:
         self.shape = self.whole = shape
         self.count = count
         self.format = format
-        self.start = None
+        self.start = (0,) * len(shape)
 
     def place(self, whole: Shape, start: Shape, restore_axes: tuple[Any, ...]) -> None:
         self.array = self.array[restore_axes]
@@ -67,8 +68,7 @@ class Destination:
         return (self,) if self.count else ()
 
     def slices(self) -> tuple[slice, ...]:
-        start = self.start or (0,) * len(self.shape)
-        return tuple(slice(at, at + extent) for at, extent in zip(start, self.shape, strict=True))
+        return tuple(slice(at, at + n) for at, n in zip(self.start, self.shape, strict=True))
 
 
 def check_no_overlap(shape: Shape, strides: Sequence[int], itemsize: int) -> None:
@@ -99,6 +99,7 @@ def check_no_overlap(shape: Shape, strides: Sequence[int], itemsize: int) -> Non
 
 # Array types that bring their own destination: the framework, its class and the adapter.
 _FRAMEWORKS = [("torch", "Tensor", ".torch._tensors"), ("cupy", "ndarray", ".cuda._cupy")]
+_adapter = functools.cache(importlib.import_module)
 
 
 def _host_view(out: Any) -> NDArray[Any]:
@@ -120,7 +121,7 @@ def _host_view(out: Any) -> NDArray[Any]:
 def _wrap(out: Any) -> Destination:
     for framework, array_class, adapter in _FRAMEWORKS:
         if isinstance(out, getattr(sys.modules.get(framework), array_class, ())):
-            return importlib.import_module(adapter, __package__).wrap(out)  # type: ignore[no-any-return]
+            return _adapter(adapter, __package__).wrap(out)  # type: ignore[no-any-return]
     wrapped = Destination(_host_view(out))
     wrapped.result = out
     return wrapped

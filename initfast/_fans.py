@@ -79,29 +79,31 @@ class Roles(NamedTuple):
         return axis - (self.split is not None and axis > self.split)
 
     def size(self, axes: Shape) -> int:
-        return math.prod(self.shape[axis] for axis in axes)
-
-
-def roles(shape: Shape, layout: Layout | str) -> Roles:
-    return _roles(shape, checked_layout(layout))
+        return math.prod(map(self.shape.__getitem__, axes))
 
 
 @functools.lru_cache(maxsize=512)
-def _roles(shape: Shape, layout: Layout | str) -> Roles:
-    spec, ndim = as_layout(layout), len(shape)
+def _axes_by_role(ndim: int, layout: Layout | str) -> tuple[Shape, Shape, Shape, Shape]:
+    spec = as_layout(layout)
     named = [
         _arguments.integers(axes, "axis") for axes in (spec.batch_axis, spec.out_axis, spec.in_axis)
     ]
     every = [axis for axes in named for axis in axes]
     if not all(-ndim <= axis < ndim for axis in every):
         raise ValueError(
-            f"size {shape} has too few axes for layout {layout!r}, which needs an input axis "
+            f"size has too few axes ({ndim}) for layout {layout!r}, which needs an input axis "
             "and an output axis; use zeros for a bias"
         )
     if len({axis % ndim for axis in every}) < len(every):
-        raise ValueError(f"layout {layout!r} names an axis of size {shape} twice")
+        raise ValueError(f"layout {layout!r} names one of size's {ndim} axes twice")
     batch, outputs, inputs = (tuple(axis % ndim for axis in axes) for axes in named)
     kernel = tuple(axis for axis in range(ndim) if axis not in batch + outputs + inputs)
+    return batch, outputs, inputs, kernel
+
+
+def roles(shape: Shape, layout: Layout | str) -> Roles:
+    spec, ndim = as_layout(layout), len(shape)
+    batch, outputs, inputs, kernel = _axes_by_role(ndim, layout)
     if spec.groups == 1:
         return Roles(shape, batch, outputs, inputs, kernel)
 

@@ -7,13 +7,15 @@ from typing import Any
 from . import _core
 from ._arguments import Shape
 from ._config import threads_for
-from ._destination import Destination
+from ._destination import destination
 from ._distributions import Distribution, check_fits
 from ._formats import Format
 from ._keys import key_words
+from ._repeats import remember, repeat
 
 # Called with the whole tensor's shape and then the parameters, which must be hashable.
 Formula = Callable[..., Distribution]
+Recipe = tuple[Formula, tuple[Any, ...]]
 
 
 @functools.lru_cache(maxsize=512)
@@ -37,9 +39,23 @@ def given(whole: Shape, kind: Callable[..., Distribution], *parameters: float) -
 
 
 def fill(
-    formula: Formula, parameters: tuple[Any, ...], target: Destination, rng: Any, threads: Any
+    check: Callable[..., Recipe],
+    parameters: tuple[Any, ...],
+    size: Any,
+    out: Any,
+    dtype: Any,
+    rng: Any,
+    region: Any,
+    threads: Any,
 ) -> Any:
-    plan = planned(formula, parameters, target.whole, target.format)
+    """Draw from the formula and checked parameters that ``check(*parameters)`` returns."""
+    call = check, parameters, size, out, dtype, region
+    if (result := repeat(call, rng, threads)) is not None:
+        return result
+    recipe = check(*parameters)
+    target = destination(size, out, dtype, region)
+    plan = planned(*recipe, target.whole, target.format)
     threads = threads_for(target.count, threads)
     target.write(plan, key_words(rng), threads)
+    remember(call, target.result, plan)
     return target.result

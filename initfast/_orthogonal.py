@@ -96,7 +96,7 @@ def write_orthogonal(
         across = tuple(sorted(axes.inputs + axes.kernel))
         whole = _haar(axes, across, target.format, gain, key, threads).reshape(target.whole)
         for box in boxes:
-            box.assign((...,), whole[box.slices()] if box.start else whole)
+            box.assign((...,), whole[box.slices()])
 
 
 def write_delta_orthogonal(

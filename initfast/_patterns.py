@@ -15,17 +15,17 @@ from ._distributions import Constant, Normal, check_fits
 from ._fans import LayoutLike, Roles, as_layout, roles
 from ._fill import given, planned
 from ._keys import RngLike, Words, key_words
-from ._plain import clear
+from ._plain import UNUSED_KEY, clear
 from ._regions import RegionLike
+from ._repeats import remember, repeat
 
 _BLOCK_VALUES = 1 << 16  # of a sparse matrix at a time, so that its scratch stays in cache
 _BLOCK_COLUMNS = 1 << 13
 
 
 @functools.lru_cache(maxsize=16)
-def _diagonal(axes: Roles, start: Shape | None, shape: Shape) -> tuple[Any, ...]:
+def _diagonal(axes: Roles, start: Shape, shape: Shape) -> tuple[Any, ...]:
     """Return the index, within a box, of the weights that connect each input i to output i."""
-    start = start or (0,) * len(shape)
     low, high = 0, min(axes.size(axes.inputs), axes.size(axes.outputs))
     for axis in axes.inputs + axes.outputs:
         if axis - 1 != axes.split:  # the cost should follow the part
@@ -41,15 +41,19 @@ def _diagonal(axes: Roles, start: Shape | None, shape: Shape) -> tuple[Any, ...]
     return tuple(index[:, ((index >= 0) & (index < np.array(shape)[:, None])).all(axis=0)])
 
 
-def _write_diagonal(target: Destination, axes: Roles, gain: Any, out: Any, threads: Any) -> Any:
+def _write_diagonal(
+    target: Destination, axes: Roles, gain: Any, call: Any, out: Any, threads: Any
+) -> Any:
     if len(axes.inputs) != 1 or len(axes.outputs) != 1:
         raise ValueError("layout must have one in_axis and one out_axis")
     value = real(gain, "gain")
     planned(given, (Constant, value), (), target.format)  # refuses one that does not fit
-    clear(target, out, threads)
+    background = clear(target, out, threads)
     rounded = _core.in_default_environment(np.array, value, target.format.working.name)
     for box in target.boxes():
-        box.assign(_diagonal(axes, box.start, box.shape), rounded)
+        spots = _diagonal(axes, box.start, box.shape)
+        box.assign(spots, rounded)
+        remember(call, target.result, background, spots, rounded)
     return target.result
 
 
@@ -80,10 +84,13 @@ def identity(
     array([[1., 0.],
            [0., 1.]], dtype=float32)
     """
+    call = identity, (gain,), size, out, dtype, region
+    if (result := repeat(call, UNUSED_KEY, threads)) is not None:
+        return result
     square: Any = (size, size) if hasattr(size, "__index__") and not has_axes(size) else size
     target = destination(square, out, dtype, region, np.zeros)
     _check_matrix(target, "identity")
-    return _write_diagonal(target, roles(target.whole, "out_in"), gain, out, threads)
+    return _write_diagonal(target, roles(target.whole, "out_in"), gain, call, out, threads)
 
 
 def dirac(
@@ -116,6 +123,9 @@ def dirac(
     >>> initfast.dirac((1, 1, 3))
     array([[[0., 1., 0.]]], dtype=float32)
     """
+    call = dirac, (gain, groups, layout), size, out, dtype, region
+    if (result := repeat(call, UNUSED_KEY, threads)) is not None:
+        return result
     target = destination(size, out, dtype, region, np.zeros)
     if groups != 1:
         if as_layout(layout).groups not in (1, groups):
@@ -124,7 +134,7 @@ def dirac(
     axes = roles(target.whole, layout)
     if not axes.kernel:
         raise ValueError(f"size {target.whole} has no kernel axes; use identity for a matrix")
-    return _write_diagonal(target, axes, gain, out, threads)
+    return _write_diagonal(target, axes, gain, call, out, threads)
 
 
 def _check_matrix(target: Destination, scheme: str) -> None:

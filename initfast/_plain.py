@@ -8,13 +8,22 @@ import numpy as np
 
 from ._arguments import Shape, ShapeLike, extended_real, has_axes, non_negative, pair, real
 from ._config import threads_for
+from ._core import Plan
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, TruncatedNormal, Uniform
-from ._fill import fill, given
+from ._fill import Recipe, fill, given, planned
 from ._keys import Key, RngLike
 from ._regions import RegionLike
+from ._repeats import remember, repeat
 
 UNUSED_KEY = Key.from_bits(0)
+
+
+def _uniform(low: Any, high: Any) -> Recipe:
+    low, high = real(low, "low"), real(high, "high")
+    if low > high:
+        raise ValueError(f"low ({low}) must not exceed high ({high})")
+    return given, (Uniform, low, high)
 
 
 def uniform(
@@ -63,10 +72,11 @@ def uniform(
     >>> np.array_equal(part, whole[:, 2:4])
     True
     """
-    low, high = real(low, "low"), real(high, "high")
-    if low > high:
-        raise ValueError(f"low ({low}) must not exceed high ({high})")
-    return fill(given, (Uniform, low, high), destination(size, out, dtype, region), rng, threads)
+    return fill(_uniform, (low, high), size, out, dtype, rng, region, threads)
+
+
+def _normal(loc: Any, scale: Any) -> Recipe:
+    return given, (Normal, real(loc, "loc"), non_negative(scale, "scale"))
 
 
 def normal(
@@ -94,8 +104,7 @@ def normal(
     >>> round(float(initfast.normal(0, 0.02, 100_000, rng=0).std()), 3)
     0.02
     """
-    parameters = Normal, real(loc, "loc"), non_negative(scale, "scale")
-    return fill(given, parameters, destination(size, out, dtype, region), rng, threads)
+    return fill(_normal, (loc, scale), size, out, dtype, rng, region, threads)
 
 
 def interval(ends: Any, name: str) -> tuple[float, float]:
@@ -108,6 +117,20 @@ def interval(ends: Any, name: str) -> tuple[float, float]:
 def cut_normal(whole: Shape, loc: float, scale: float, low: float, high: float) -> TruncatedNormal:
     ends = (loc + end * scale if scale else loc for end in (low, high))
     return TruncatedNormal(loc, scale, *ends)
+
+
+def _truncated(loc: Any, scale: Any, cut: Any, bounds: Any) -> Recipe:
+    moments = real(loc, "loc"), non_negative(scale, "scale")
+    if bounds is not None:
+        if cut is not None:
+            raise TypeError("pass cut or bounds, not both")
+        return given, (TruncatedNormal, *moments, *interval(bounds, "bounds"))
+    if isinstance(cut, tuple | list) or has_axes(cut):
+        return cut_normal, moments + interval(cut, "cut")
+    reach = 2.0 if cut is None else extended_real(cut, "cut")
+    if reach <= 0:
+        raise ValueError(f"cut must be positive, not {reach}")
+    return cut_normal, (*moments, -reach, reach)
 
 
 def truncated_normal(
@@ -143,21 +166,7 @@ def truncated_normal(
     >>> bool(initfast.truncated_normal(size=1000, bounds=(30, np.inf)).min() > 30)
     True
     """
-    moments = real(loc, "loc"), non_negative(scale, "scale")
-    if bounds is not None:
-        if cut is not None:
-            raise TypeError("pass cut or bounds, not both")
-        parameters = TruncatedNormal, *moments, *interval(bounds, "bounds")
-        return fill(given, parameters, destination(size, out, dtype, region), rng, threads)
-    if cut is None:
-        ends = -2.0, 2.0
-    elif isinstance(cut, tuple | list) or has_axes(cut):
-        ends = interval(cut, "cut")
-    elif (reach := extended_real(cut, "cut")) > 0:
-        ends = -reach, reach
-    else:
-        raise ValueError(f"cut must be positive, not {reach}")
-    return fill(cut_normal, moments + ends, destination(size, out, dtype, region), rng, threads)
+    return fill(_truncated, (loc, scale, cut, bounds), size, out, dtype, rng, region, threads)
 
 
 def small_normal(
@@ -176,11 +185,17 @@ def small_normal(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    return normal(0.0, 0.01, size, out=out, dtype=dtype, rng=rng, region=region, threads=threads)
+    return fill(_normal, (0.0, 0.01), size, out, dtype, rng, region, threads)
 
 
-def signed_constant(whole: Shape, value: float, sign: float) -> Constant:
+def _signed_constant(whole: Shape, value: float, sign: float) -> Constant:
     return Constant(math.copysign(value, sign))
+
+
+def _constant(value: Any) -> Recipe:
+    if value is None:
+        raise TypeError("constant needs a value, as in initfast.constant((4, 8), value=0.1)")
+    return _signed_constant, (real(value, "value"), math.copysign(1.0, value))
 
 
 def constant(
@@ -207,19 +222,17 @@ def constant(
     >>> initfast.constant(3, 0.5)
     array([0.5, 0.5, 0.5], dtype=float32)
     """
-    if value is None:
-        raise TypeError("constant needs a value, as in initfast.constant((4, 8), value=0.1)")
-    parameters = real(value, "value"), math.copysign(1.0, value)
-    target = destination(size, out, dtype, region)
-    return fill(signed_constant, parameters, target, UNUSED_KEY, threads)
+    return fill(_constant, (value,), size, out, dtype, UNUSED_KEY, region, threads)
 
 
-def clear(target: Destination, out: Any, threads: Any) -> None:
+def clear(target: Destination, out: Any, threads: Any) -> Plan | None:
     """Zero `out`. A new array comes from np.zeros, whose pages cost nothing until they are used."""
+    threads = threads_for(target.count, threads)
     if out is None:
-        threads_for(0, threads)
-    else:
-        fill(given, (Constant, 0.0), target, UNUSED_KEY, threads)
+        return None
+    plan = planned(given, (Constant, 0.0), (), target.format)
+    target.write(plan, (0, 0), threads)
+    return plan
 
 
 def zeros(
@@ -238,8 +251,11 @@ def zeros(
     size, out, dtype, rng, region, threads
         As in `constant`.
     """
+    call = zeros, (), size, out, dtype, region
+    if (result := repeat(call, UNUSED_KEY, threads)) is not None:
+        return result
     target = destination(size, out, dtype, region, np.zeros)
-    clear(target, out, threads)
+    remember(call, target.result, clear(target, out, threads))
     return target.result
 
 
@@ -259,4 +275,4 @@ def ones(
     size, out, dtype, rng, region, threads
         As in `constant`.
     """
-    return constant(size, 1.0, out=out, dtype=dtype, region=region, threads=threads)
+    return fill(_constant, (1.0,), size, out, dtype, UNUSED_KEY, region, threads)

@@ -6,10 +6,9 @@ from typing import Any, SupportsFloat
 
 from . import _fans
 from ._arguments import Shape, ShapeLike, choice, non_negative, pair, real
-from ._destination import Destination, destination
 from ._distributions import Distribution, Normal, TruncatedNormal, Uniform
 from ._fans import LayoutLike, checked_layout, rectifier_factor
-from ._fill import fill
+from ._fill import Recipe, fill
 from ._keys import RngLike
 from ._regions import RegionLike
 
@@ -50,17 +49,19 @@ def scaled_distribution(
     return TruncatedNormal(0.0, scale, -2 * scale, 2 * scale)
 
 
-def _scaled(
-    scheme: Scheme, gain: Any, fans: Any, layout: Any, target: Destination, rng: Any, threads: Any
-) -> Any:
+def _scaled(factor: Any, mode: Any, distribution: Any, gain: Any, fans: Any, layout: Any) -> Recipe:
+    scheme = checked_scheme(factor, mode, distribution)
     if fans is not None:
         if layout != "out_in":
             raise TypeError("pass fans or layout, not both")
         fans = tuple(real(fan, "each of fans") for fan in pair(fans, "fans"))
         if min(fans) <= 0:
             raise ValueError(f"fans must be positive, not {fans}")
-    parameters = scheme, non_negative(gain, "gain"), fans, checked_layout(layout)
-    return fill(scaled_distribution, parameters, target, rng, threads)
+    return scaled_distribution, (scheme, non_negative(gain, "gain"), fans, checked_layout(layout))
+
+
+def _rectified(negative_slope: Any, *others: Any) -> Recipe:
+    return _scaled(rectifier_factor(real(negative_slope, "negative_slope")), *others)
 
 
 def variance_scaling(
@@ -104,8 +105,8 @@ def variance_scaling(
     >>> round(float(weight.std()), 3)
     0.1
     """
-    scheme = checked_scheme(factor, mode, distribution)
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = factor, mode, distribution, gain, fans, layout
+    return fill(_scaled, parameters, size, out, dtype, rng, region, threads)
 
 
 def fan_in_uniform(
@@ -129,8 +130,8 @@ def fan_in_uniform(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    scheme = 1 / 3, "fan_in", "uniform"
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = 1 / 3, "fan_in", "uniform", gain, fans, layout
+    return fill(_scaled, parameters, size, out, dtype, rng, region, threads)
 
 
 def xavier_uniform(
@@ -160,8 +161,8 @@ def xavier_uniform(
     >>> initfast.xavier_uniform(out=weight, rng=0) is weight
     True
     """
-    scheme = 1.0, "fan_avg", "uniform"
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = 1.0, "fan_avg", "uniform", gain, fans, layout
+    return fill(_scaled, parameters, size, out, dtype, rng, region, threads)
 
 
 def xavier_normal(
@@ -185,8 +186,8 @@ def xavier_normal(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    scheme = 1.0, "fan_avg", "normal"
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = 1.0, "fan_avg", "normal", gain, fans, layout
+    return fill(_scaled, parameters, size, out, dtype, rng, region, threads)
 
 
 def lecun_uniform(
@@ -210,8 +211,8 @@ def lecun_uniform(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    scheme = 1.0, "fan_in", "uniform"
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = 1.0, "fan_in", "uniform", gain, fans, layout
+    return fill(_scaled, parameters, size, out, dtype, rng, region, threads)
 
 
 def lecun_normal(
@@ -235,8 +236,8 @@ def lecun_normal(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    scheme = 1.0, "fan_in", "normal"
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = 1.0, "fan_in", "normal", gain, fans, layout
+    return fill(_scaled, parameters, size, out, dtype, rng, region, threads)
 
 
 def he_uniform(
@@ -266,12 +267,8 @@ def he_uniform(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    scheme = (
-        rectifier_factor(real(negative_slope, "negative_slope")),
-        choice(mode, "mode", _MODES),
-        "uniform",
-    )
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = negative_slope, mode, "uniform", gain, fans, layout
+    return fill(_rectified, parameters, size, out, dtype, rng, region, threads)
 
 
 def he_normal(
@@ -306,12 +303,8 @@ def he_normal(
     >>> round(float(initfast.he_normal((4096, 1024), layout="in_out", rng=0).std()), 4)
     0.0221
     """
-    scheme = (
-        rectifier_factor(real(negative_slope, "negative_slope")),
-        choice(mode, "mode", _MODES),
-        "normal",
-    )
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = negative_slope, mode, "normal", gain, fans, layout
+    return fill(_rectified, parameters, size, out, dtype, rng, region, threads)
 
 
 def msra(
@@ -335,8 +328,8 @@ def msra(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    scheme = 2.0, "fan_avg", "normal"
-    return _scaled(scheme, gain, fans, layout, destination(size, out, dtype, region), rng, threads)
+    parameters = 2.0, "fan_avg", "normal", gain, fans, layout
+    return fill(_scaled, parameters, size, out, dtype, rng, region, threads)
 
 
 glorot_uniform, glorot_normal = xavier_uniform, xavier_normal

@@ -78,7 +78,7 @@ class Pending:
 
     def defer_fill(self, target: TensorDestination, plan: Plan, key: Words) -> bool:
         with torch._C.DisableTorchFunction():
-            if target.direct and target.start is None:
+            if target.direct and target.shape == target.whole:
                 self.add(target.array, Fill(plan, key))
                 return True
             flush(target.array)

@@ -106,7 +106,7 @@ class TensorDestination(Destination):
         return self.array.data_ptr(), self.shape, self.array.stride(), self.format.size, False
 
     def _stage(self, plan: _core.Plan, key: Words, threads: int) -> None:
-        for index, start in staged_pieces(self.shape, self.start or (0,) * len(self.shape)):
+        for index, start in staged_pieces(self.shape, self.start):
             piece = self.array.detach()[index]
             host = torch.empty(piece.shape, dtype=DTYPES[self.format], device="cpu")
             TensorDestination(host).at(self.whole, start).write(plan, key, threads)

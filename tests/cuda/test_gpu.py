@@ -156,7 +156,7 @@ def test_driver_errors_are_raised():
     from initfast.cuda._launch import launch
 
     job = initfast._core.GpuJob(
-        initfast._core.Plan.normal(1, 0, 1), (0, 0), (0, (9,), (4,), 1, False), (9,), None
+        initfast._core.Plan.normal(1, 0, 1), (0, 0), (0, (9,), (4,), 1, False), (9,), (0,)
     )
     with pytest.raises(RuntimeError, match="CUDA_ERROR_INVALID_DEVICE"):
         launch(job, 999, 0)
