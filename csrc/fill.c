@@ -1,5 +1,5 @@
-/* Shares a fill among threads. They take work from one counter, so one that is late or fails to
- * start is not missed. */
+/* Shares a fill among threads. Each starts on a part of its own, which is kindest to caches and
+ * page tables, and then goes round the others', so one that is late or absent is not missed. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -13,13 +13,19 @@
 enum { STREAMING_BYTES = 40 << 20 };
 
 typedef struct {
+    _Alignas(CACHE_LINE) atomic_uint_fast64_t next_block;
+    uint64_t end;
+} part;
+
+typedef struct {
     const initfast_plan *plan;
     initfast_key key;
     const backend *backend;
     blocking cut;
     bool may_stream;
     uint64_t turn; /* successive blocks that a thread takes at once */
-    atomic_uint_fast64_t next_block;
+    int threads;
+    part *parts;
     atomic_bool stopped;
 } job;
 
@@ -36,7 +42,24 @@ void initfast_add_axis(initfast_destination *to, initfast_axis axis) {
     to->axis[to->axes++] = axis;
 }
 
-static initfast_status work(job *j, int (*interrupted)(void)) {
+typedef struct {
+    int part, parts_left;
+    uint64_t block, end; /* of the present turn */
+} worker;
+
+/* Moves on to the next block, and returns false if none is left. */
+static bool take_block(const job *j, worker *me) {
+    if (++me->block < me->end) return true;
+    for (; me->parts_left; me->parts_left--, me->part = (me->part + 1) % j->threads) {
+        part *from = &j->parts[me->part];
+        me->block = atomic_fetch_add(&from->next_block, j->turn);
+        me->end = me->block + j->turn < from->end ? me->block + j->turn : from->end;
+        if (me->block < me->end) return true;
+    }
+    return false;
+}
+
+static initfast_status work(job *j, int own_part, int (*interrupted)(void)) {
     char *scratch = NULL;
     if (j->cut.scratch_bytes && !(scratch = malloc(j->cut.scratch_bytes + CACHE_LINE))) {
         return INITFAST_NO_MEMORY;
@@ -51,12 +74,10 @@ static initfast_status work(job *j, int (*interrupted)(void)) {
 
     if (j->cut.count == 1) interrupted = NULL;
     double asked = interrupted ? initfast_seconds() : 0;
-    for (uint64_t block = 0, end = 0; !j->stopped; block++) {
-        if (block == end) end = (block = atomic_fetch_add(&j->next_block, j->turn)) + j->turn;
-        if (block >= j->cut.count) break;
+    for (worker me = {own_part, j->threads, 0, 0}; !j->stopped && take_block(j, &me);) {
         initfast_environment callers;
         initfast_enter_default(&callers);
-        initfast_fill_block(&j->cut, block, &w, aligned, j->may_stream);
+        initfast_fill_block(&j->cut, me.block, &w, aligned, j->may_stream);
         initfast_leave_default(&callers);
         if (interrupted && initfast_seconds() > asked + 0.1) {
             j->stopped = interrupted();
@@ -67,7 +88,7 @@ static initfast_status work(job *j, int (*interrupted)(void)) {
     return j->stopped ? INITFAST_INTERRUPTED : INITFAST_DONE;
 }
 
-static void help(void *j) { work(j, NULL); }
+static void help(void *j, int seat) { work(j, 1 + seat, NULL); }
 
 /* Huge pages over a view with gaps would commit memory that it does not use. */
 static void prepare_pages(const initfast_destination *to, size_t size, uint64_t bytes) {
@@ -79,10 +100,15 @@ static void prepare_pages(const initfast_destination *to, size_t size, uint64_t 
     if (highest - lowest + size == bytes) initfast_prefer_huge_pages(to->data + lowest, bytes);
 }
 
+static uint64_t count_values(const initfast_destination *to) {
+    uint64_t values = 1;
+    for (int i = 0; i < to->axes; i++) values *= to->axis[i].extent;
+    return values;
+}
+
 /* Waking n threads takes the caller n times as long as waking one, so they repay it only
  * when the work grows as n squared. */
-static int worthwhile_threads(const initfast_plan *plan, const initfast_destination *to,
-                              uint64_t values, int most) {
+int initfast_worthwhile_threads(const initfast_plan *plan, const initfast_destination *to) {
     static const double NANOSECONDS[] = {[UNIFORM] = 0.3,
                                          [UNIFORM_FOLDED] = 0.3,
                                          [NORMAL] = 0.6,
@@ -91,10 +117,10 @@ static int worthwhile_threads(const initfast_plan *plan, const initfast_destinat
     const double THREAD_NANOSECONDS = 1000;
     int size = FORMAT_SIZE(plan->format);
     double each = NANOSECONDS[plan->kind] + 0.03 * size;
-    if (to->axis[to->axes - 1].stride != size) each += 0.3;
+    if (to->axes && to->axis[to->axes - 1].stride != size) each += 0.3;
+    double total = each * (double)count_values(to);
     int threads = 1;
-    while (threads < most && threads <= MAX_HELPERS &&
-           (threads + 1) * (threads + 7) * THREAD_NANOSECONDS < each * (double)values) {
+    while (threads <= MAX_HELPERS && (threads + 1) * (threads + 7) * THREAD_NANOSECONDS < total) {
         threads++;
     }
     return threads;
@@ -110,29 +136,37 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
         single.axis[single.axes++] = (initfast_axis){1, 1, (int64_t)size};
         to = &single;
     }
-    uint64_t values = 1;
-    for (int i = 0; i < to->axes; i++) values *= to->axis[i].extent;
+    uint64_t values = count_values(to);
     if (values == 0) return INITFAST_DONE;
     if (values * size >= HUGE_PAGE) prepare_pages(to, size, values * size);
 
-    threads = worthwhile_threads(plan, to, values, threads);
     /* Turns shrink to a few for each thread, but a thread should have its huge pages to itself. */
     uint64_t turn_values = 2 * HUGE_PAGE / size;
-    while (threads > 1 && turn_values * 8 * threads > values) turn_values /= 2;
+    while (threads > 1 && turn_values > TILE && turn_values * 8 * threads > values)
+        turn_values /= 2;
 
     job j;
     j.plan = plan;
     j.key = key;
     j.backend = initfast_current_backend();
-    j.may_stream = j.backend->streams && values * size >= STREAMING_BYTES;
+    /* Constants gain the most from staying cached, and several cores may have several caches. */
+    uint64_t cached_bytes = STREAMING_BYTES << (plan->kind == CONSTANT && threads > 1);
+    j.may_stream = j.backend->streams && values * size >= cached_bytes;
     initfast_cut(&j.cut, to, size, turn_values);
     j.turn = threads > 1 ? 1 + turn_values / (values / j.cut.count + 1) / 2 : j.cut.count;
-    atomic_init(&j.next_block, 0);
+    part parts[threads];
+    uint64_t blocks_each = (j.cut.count + threads - 1) / threads;
+    for (int i = 0; i < threads; i++) {
+        atomic_init(&parts[i].next_block, i * blocks_each);
+        parts[i].end = (i + 1) * blocks_each < j.cut.count ? (i + 1) * blocks_each : j.cut.count;
+    }
+    j.threads = threads;
+    j.parts = parts;
     atomic_init(&j.stopped, false);
 
     crew helping;
     initfast_invite(&helping, threads - 1, help, &j);
-    initfast_status status = work(&j, interrupted);
+    initfast_status status = work(&j, 0, interrupted);
     initfast_dismiss(&helping);
     return status;
 }

@@ -19,8 +19,9 @@ enum { ABSENT, IDLE, INVITED, WORKING };
 typedef struct helper {
     _Alignas(CACHE_LINE) atomic_int state;
     atomic_bool in_crew; /* whoever sets this may write the task */
-    void (*task)(void *);
+    helper_task *task;
     void *argument;
+    int seat;
     pthread_mutex_t lock; /* only for sleeping until `state` changes */
     pthread_cond_t changed;
 } helper;
@@ -62,7 +63,7 @@ static bool await_change(helper *h, int from) {
 static void *serve(void *self) {
     for (helper *h = self;;) {
         if (change(h, INVITED, WORKING)) {
-            h->task(h->argument);
+            h->task(h->argument, h->seat);
             h->state = IDLE;
             wake(h);
         }
@@ -105,13 +106,14 @@ static void set_up(void) {
     pthread_atfork(send_all_away, NULL, reset);
 }
 
-void initfast_invite(crew *invited, int wanted, void (*task)(void *), void *argument) {
+void initfast_invite(crew *invited, int wanted, helper_task *task, void *argument) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     invited->count = 0;
     if (wanted) pthread_once(&once, set_up);
     for (helper *h = helpers; h < helpers + MAX_HELPERS && invited->count < wanted; h++) {
         if (atomic_exchange(&h->in_crew, true)) continue;
-        invited->member[invited->count++] = h;
+        h->seat = invited->count++;
+        invited->member[h->seat] = h;
         h->task = task;
         h->argument = argument;
         if (atomic_exchange(&h->state, INVITED) != ABSENT) {

@@ -5,6 +5,9 @@
 
 enum { MAX_HELPERS = 255 };
 
+/* Seats are numbered from 0. */
+typedef void helper_task(void *argument, int seat);
+
 typedef struct {
     int count;
     struct helper *member[MAX_HELPERS];
@@ -12,7 +15,7 @@ typedef struct {
 
 /* Asks up to `wanted` helpers to call `task`. Any may come late or never, so the caller must be
  * able to do all the work. */
-void initfast_invite(crew *invited, int wanted, void (*task)(void *), void *argument);
+void initfast_invite(crew *invited, int wanted, helper_task *task, void *argument);
 
 /* Waits for those who came, and withdraws the other invitations. */
 void initfast_dismiss(crew *invited);

@@ -17,6 +17,9 @@ void initfast_add_axis(initfast_destination *to, initfast_axis axis);
 
 typedef enum { INITFAST_DONE, INITFAST_INTERRUPTED, INITFAST_NO_MEMORY } initfast_status;
 
+/* The most threads that would speed this fill up. */
+int initfast_worthwhile_threads(const initfast_plan *plan, const initfast_destination *to);
+
 /* `interrupted` is asked ten times a second, on the calling thread only. */
 initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
                               const initfast_destination *to, int threads,

@@ -15,8 +15,6 @@ from . import _arguments, _core
 __version__ = "0.1.0"
 STREAM_VERSION = 1
 
-FEW_VALUES = 32768  # for these, a second thread would not repay even finding the default
-
 _backend = ""
 _threads: int | None = None
 
@@ -94,10 +92,8 @@ def set_num_threads(n: SupportsIndex | None) -> None:
     _threads = None if n is None else _arguments.integer(n, "n", 1)
 
 
-def threads_for(values: int, threads: SupportsIndex | None) -> int:
-    if threads is not None:
-        return min(_arguments.integer(threads, "threads", 1), 1024)
-    return min(get_num_threads(), 1024) if values > FEW_VALUES else 1
+def checked_threads(threads: SupportsIndex | None) -> int | None:
+    return None if threads is None else _arguments.integer(threads, "threads", 1)
 
 
 def show_config() -> None:
@@ -108,6 +104,7 @@ def show_config() -> None:
     print(f"threads: {get_num_threads()}")
 
 
+_core.default_threads = get_num_threads
 use_backend(os.environ.get("INITFAST_BACKEND") or _core.backends()[0])
 
 with contextlib.suppress(ImportError):

@@ -32,6 +32,8 @@ class GpuJob:
         self, plan: Plan, key: tuple[int, int], memory: _Memory, whole: _Shape, start: _Shape
     ) -> None: ...
 
+default_threads: Callable[[], int]
+
 def in_default_environment(function: Callable[..., _T], *arguments: Any) -> _T: ...
 def address(array: NDArray[Any]) -> int: ...
 def fill(
@@ -40,10 +42,10 @@ def fill(
     memory: _Memory,
     whole: _Shape,
     start: _Shape,
-    threads: int,
+    threads: int | None,
 ) -> None: ...
 def fill_contiguous(
-    plan: Plan, key: tuple[int, int], data: int, count: int, threads: int
+    plan: Plan, key: tuple[int, int], data: int, count: int, threads: int | None
 ) -> None: ...
 def thin(
     values: NDArray[Any],

@@ -46,6 +46,7 @@ cdef extern from "initfast.h" nogil:
     void initfast_plan_normal(initfast_plan *, initfast_format, double, double)
     void initfast_plan_truncated(initfast_plan *, initfast_format, double, double, double, double)
     void initfast_add_axis(initfast_destination *, initfast_axis)
+    int initfast_worthwhile_threads(const initfast_plan *, const initfast_destination *)
     int initfast_fill(const initfast_plan *, initfast_key, const initfast_destination *, int,
                       int (*)() noexcept)
     uint64_t initfast_prepare_gpu_job(initfast_gpu_job *, const initfast_plan *, initfast_key,
@@ -142,6 +143,9 @@ cdef uint64_t describe(initfast_destination *to, tuple memory, tuple whole, tupl
     return count
 
 
+default_threads = None  # a function, which _config supplies
+
+
 cdef int interrupted() noexcept with gil:
     return PyErr_CheckSignals()
 
@@ -151,29 +155,31 @@ cdef extern from *:
     int initfast_raise_pending() except -1
 
 
-def fill(Plan plan not None, tuple key, tuple memory, tuple whole, tuple start, int threads):
+def fill(Plan plan not None, tuple key, tuple memory, tuple whole, tuple start, threads):
     cdef initfast_destination to
     cdef uint64_t count = describe(&to, memory, whole, start)
     if count:
         run(plan, key, &to, count, threads)
 
 
-cpdef fill_contiguous(plan, tuple key, uintptr_t data, uint64_t count, int threads):
+cpdef fill_contiguous(plan, tuple key, uintptr_t data, uint64_t count, threads):
     cdef initfast_destination to
     to.data, to.first, to.axes, to.byte_swapped = <char *>data, 0, 0, False
     initfast_add_axis(&to, initfast_axis(count, 1, FORMAT_SIZE((<Plan?>plan).plan.format)))
     run(plan, key, &to, count, threads)
 
 
-cdef run(Plan plan, tuple key, const initfast_destination *to, uint64_t count, int threads):
+cdef run(Plan plan, tuple key, const initfast_destination *to, uint64_t count, threads):
     cdef initfast_key unpacked = unpack_key(key)
-    cdef int status
+    cdef int status, used = initfast_worthwhile_threads(&plan.plan, to)
+    if used > 1:  # finding the default takes as long as a small fill
+        used = min(used, default_threads() if threads is None else threads)
     # Taking the GIL back from a busy thread costs milliseconds: too much for a small fill.
     if count <= 4096:
         status = initfast_fill(&plan.plan, unpacked, to, 1, NULL)
     else:
         with nogil:
-            status = initfast_fill(&plan.plan, unpacked, to, threads, interrupted)
+            status = initfast_fill(&plan.plan, unpacked, to, used, interrupted)
     if status == INITFAST_NO_MEMORY:
         raise MemoryError("no memory for a fill's scratch")
     if status == INITFAST_INTERRUPTED:

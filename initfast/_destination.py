@@ -54,7 +54,7 @@ class Destination:
         self.whole, self.start = whole, start
         return self
 
-    def write(self, plan: _core.Plan, key: Words, threads: int) -> None:
+    def write(self, plan: _core.Plan, key: Words, threads: int | None) -> None:
         array = self.array
         memory = _core.address(array), self.shape, array.strides, 1, not array.dtype.isnative
         _core.fill(plan, key, memory, self.whole, self.start, threads)

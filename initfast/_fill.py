@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _core
 from ._arguments import Shape
-from ._config import threads_for
+from ._config import checked_threads
 from ._destination import destination
 from ._distributions import Distribution, check_fits
 from ._formats import Format
@@ -55,7 +55,7 @@ def fill(
     recipe = check(*parameters)
     target = destination(size, out, dtype, region)
     plan = planned(*recipe, target.whole, target.format)
-    threads = threads_for(target.count, threads)
+    threads = checked_threads(threads)
     target.write(plan, key_words(rng), threads)
     remember(call, target.result, plan)
     return target.result

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._arguments import Shape, ShapeLike, non_negative
-from ._config import threads_for
+from ._config import checked_threads
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, check_fits
 from ._fans import LayoutLike, Roles, roles
@@ -54,7 +54,7 @@ def _reflect(q: Array, normals: Array, gain: float) -> None:
 
 
 def _haar(
-    axes: Roles, across: Shape, format: Format, gain: float, key: Words, threads: int
+    axes: Roles, across: Shape, format: Format, gain: float, key: Words, threads: int | None
 ) -> Array:
     """Return a tensor whose matrices of outputs by `across` axes are orthogonal."""
     stack, rows, columns = axes.size(axes.batch), axes.size(axes.outputs), axes.size(across)
@@ -78,19 +78,19 @@ def _haar(
 
 def _checked(
     target: Destination, axes: Roles, across: Shape, gain: Any, rng: Any, threads: Any
-) -> tuple[float, Words, int]:
+) -> tuple[float, Words, int | None]:
     gain = non_negative(gain, "gain")
     longer = max(axes.size(axes.outputs), axes.size(across), 1)
     check_fits(Constant(gain), target.format)
     entries = Normal(0.0, gain / math.sqrt(longer))
     if entries.scale < 1:
         check_fits(entries, target.format)
-    threads = threads_for(math.prod(target.whole), threads)
+    threads = checked_threads(threads)
     return gain, key_words(rng), threads
 
 
 def write_orthogonal(
-    target: Destination, axes: Roles, gain: float, key: Words, threads: int
+    target: Destination, axes: Roles, gain: float, key: Words, threads: int | None
 ) -> None:
     if boxes := target.boxes():
         across = tuple(sorted(axes.inputs + axes.kernel))
@@ -100,7 +100,7 @@ def write_orthogonal(
 
 
 def write_delta_orthogonal(
-    target: Destination, axes: Roles, gain: float, key: Words, threads: int
+    target: Destination, axes: Roles, gain: float, key: Words, threads: int | None
 ) -> None:
     if not (boxes := target.boxes()):
         return

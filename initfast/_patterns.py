@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _core
 from ._arguments import Shape, ShapeLike, has_axes, non_negative, real
-from ._config import threads_for
+from ._config import checked_threads
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, check_fits
 from ._fans import LayoutLike, Roles, as_layout, roles
@@ -210,7 +210,7 @@ def sparse(
     target = destination(size, out, dtype, region)
     _check_matrix(target, "sparse")
     check_fits(Normal(0.0, std), target.format)
-    threads_for(0, threads)
+    checked_threads(threads)
     zeros = _core.in_default_environment(_zero_count, share, target.whole[0])
     write_sparse(target, zeros, std, key_words(rng))
     return target.result

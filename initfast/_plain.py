@@ -7,7 +7,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from ._arguments import Shape, ShapeLike, extended_real, has_axes, non_negative, pair, real
-from ._config import threads_for
+from ._config import checked_threads
 from ._core import Plan
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, TruncatedNormal, Uniform
@@ -227,7 +227,7 @@ def constant(
 
 def clear(target: Destination, out: Any, threads: Any) -> Plan | None:
     """Zero `out`. A new array comes from np.zeros, whose pages cost nothing until they are used."""
-    threads = threads_for(target.count, threads)
+    threads = checked_threads(threads)
     if out is None:
         return None
     plan = planned(given, (Constant, 0.0), (), target.format)

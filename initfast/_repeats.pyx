@@ -14,24 +14,22 @@ from ._core cimport address, fill_contiguous
 
 import numpy as np
 
-from ._config import FEW_VALUES, threads_for
+from ._config import checked_threads
 from ._keys import Key, key_words
 
 cdef enum:
     MOST_CALLS = 1024
-    MOST_SPOTS = 1024
+    MOST_SPOTS = 8192
 
 cdef object ndarray = np.ndarray, numpy_dtype = np.dtype, float64 = np.float64
 cdef object empty = np.empty, zeros = np.zeros
-cdef uint64_t few_values = FEW_VALUES
 cdef dict outcomes = {}
 
 
 cdef class Outcome:
     cdef object plan, shape, dtype
     cdef uint64_t count
-    cdef list spots  # the offsets of bytes that hold `spot_value` in place of the plan's
-    cdef bytes spot_value
+    cdef bytes spots, spot_value  # the flat indices, as intp, of another value, and its bytes
 
 
 cdef bint is_plain(value, uint64_t *floats) except -1:
@@ -83,7 +81,7 @@ def remember(tuple call, result, plan, tuple spots=None, spot_value=None):
     outcome.plan, outcome.shape, outcome.dtype = plan, result.shape, result.dtype
     outcome.count = result.size
     if spots and len(spots[0]):
-        outcome.spots = (np.ravel_multi_index(spots, result.shape) * result.itemsize).tolist()
+        outcome.spots = np.ravel_multi_index(spots, result.shape).tobytes()
         outcome.spot_value = spot_value.astype(result.dtype).tobytes()
     if len(outcomes) >= MOST_CALLS:
         outcomes.clear()
@@ -94,19 +92,21 @@ def repeat(tuple call, rng, threads):
     cdef Outcome outcome = outcomes.get(identify(call))
     if outcome is None:
         return None
-    if threads is not None or outcome.count > few_values:
-        threads = threads_for(outcome.count, threads)
+    if threads is not None:
+        threads = checked_threads(threads)
     out = call[3]
     if out is None:
         out = (zeros if outcome.plan is None else empty)(outcome.shape, outcome.dtype)
     if outcome.plan is not None:
         key = rng._words if type(rng) is Key else key_words(rng)
-        fill_contiguous(outcome.plan, key, address(out), outcome.count, threads or 1)
+        fill_contiguous(outcome.plan, key, address(out), outcome.count, threads)
     if outcome.spots is not None:
         write_spots(outcome, <char *>address(out))
     return out
 
 
 cdef write_spots(Outcome outcome, char *data):
-    for offset in outcome.spots:
-        memcpy(data + <size_t>offset, <char *>outcome.spot_value, len(outcome.spot_value))
+    cdef size_t size = len(outcome.spot_value), index, i
+    for i in range(len(outcome.spots) // sizeof(index)):
+        memcpy(&index, <char *>outcome.spots + i * sizeof(index), sizeof(index))
+        memcpy(data + index * size, <char *>outcome.spot_value, size)

@@ -134,7 +134,7 @@ def test_interrupt_stops_a_fill_part_way(threads):
         try:
             initfast.truncated_normal(out=out, bounds=(1, 5), rng=0, threads={threads})
         except KeyboardInterrupt:
-            print(out[0] > 0, out[2**29 :: 2**20].any())
+            print(out[0] > 0, out.reshape({threads}, -1)[:, 2**29 :: 2**20].any())
         """,
         env=os.environ | {"INITFAST_BACKEND": "portable"},
     )

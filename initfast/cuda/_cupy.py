@@ -22,7 +22,7 @@ class CupyDestination(Destination):
         if not array.dtype.isnative or any(offset % array.itemsize for offset in offsets):
             raise ValueError("out is unaligned or byte-swapped, which a GPU cannot write")
 
-    def write(self, plan: Plan, key: Words, threads: int) -> None:
+    def write(self, plan: Plan, key: Words, threads: int | None) -> None:
         array = self.array
         memory = array.data.ptr, self.shape, array.strides, 1, False
         stream = cupy.cuda.get_current_stream(array.device.id).ptr

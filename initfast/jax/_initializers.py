@@ -14,7 +14,6 @@ from jax.nn.initializers import Initializer
 
 from .. import _arguments
 from .._arguments import Shape
-from .._config import threads_for
 from .._destination import Destination
 from .._distributions import Normal, Uniform
 from .._fans import Layout, Roles, roles
@@ -38,7 +37,7 @@ class _Draw:
 
     def __call__(self, target: Destination, key: Words) -> None:
         plan = planned(self.formula, self.parameters, target.whole, target.format, False)
-        target.write(plan, key, threads_for(target.count, None))
+        target.write(plan, key, None)
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class _Orthogonal:
     gain: float
 
     def __call__(self, target: Destination, key: Words) -> None:
-        self.write(target, self.axes, self.gain, key, threads_for(target.count, None))
+        self.write(target, self.axes, self.gain, key, None)
 
 
 class _Preset(Protocol):

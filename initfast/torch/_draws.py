@@ -14,7 +14,6 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._config import threads_for
 from .._destination import Destination
 from .._distributions import Constant, Distribution, Normal, TruncatedNormal, Uniform
 from .._keys import WORDS, Key, Words
@@ -113,16 +112,13 @@ def draw(tensor: Any, generator: Any, describe: Describe, *parameters: Any) -> b
     if not (plan and isinstance(generator, _GENERATOR_TYPES)):
         return False
     if describe is not constant and not is_traced() and (address := ordinary_address(tensor)):
-        count = tensor.numel()
-        threads = threads_for(count, None)
         torch._C._increment_version((tensor,))
-        _core.fill_contiguous(plan, next_key(generator), address, count, threads)
+        _core.fill_contiguous(plan, next_key(generator), address, tensor.numel(), None)
         return True
     # Function modes, such as `with torch.device(...)`, would slow every look at the tensor.
     with torch._C.DisableTorchFunction():
         if (target := served(tensor)) and target.count:
-            threads = threads_for(target.count, None)
-            target.write(plan, (0, 0) if describe is constant else next_key(generator), threads)
+            target.write(plan, (0, 0) if describe is constant else next_key(generator), None)
     return target is not None
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from .. import _patterns
 from .._arguments import Shape
-from .._config import threads_for
 from .._distributions import Distribution
 from .._fans import roles
 from .._orthogonal import write_orthogonal
@@ -196,8 +195,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator = None) ->
     """Fill `tensor`, flattened after its first axis, with a random orthogonal matrix."""
     fits = tensor.ndim >= 2 and math.isfinite(gain)
     if target := _structured(_stock.orthogonal_, tensor, generator, fits, gain):
-        axes, threads = roles(target.whole, "out_in"), threads_for(target.count, None)
-        write_orthogonal(target, axes, float(gain), next_key(generator), threads)
+        axes = roles(target.whole, "out_in")
+        write_orthogonal(target, axes, float(gain), next_key(generator), None)
     return tensor
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 
 from .._arguments import Shape
-from .._config import threads_for
 from .._core import Plan
 from .._keys import Words
 from ._boxes import staged_pieces
@@ -48,8 +47,7 @@ class Fill(NamedTuple):
     key: Words
 
     def __call__(self, part: torch.Tensor, whole: Shape, start: Shape) -> None:
-        target = TensorDestination(part).at(whole, start)
-        target.write(self.plan, self.key, threads_for(target.count, None))
+        TensorDestination(part).at(whole, start).write(self.plan, self.key, None)
 
 
 class Elementwise(NamedTuple):

@@ -85,7 +85,7 @@ class TensorDestination(Destination):
             raise UnsafeTensorError("the tensor's storage has been freed")
         self.direct = tensor.dtype in _FORMATS and not (tensor.is_neg() or is_traced())
 
-    def write(self, plan: _core.Plan, key: Words, threads: int) -> None:
+    def write(self, plan: _core.Plan, key: Words, threads: int | None) -> None:
         tensor = self.array
         if not self.count:
             return
@@ -105,7 +105,7 @@ class TensorDestination(Destination):
     def _memory(self) -> tuple[int, Shape, Shape, int, bool]:
         return self.array.data_ptr(), self.shape, self.array.stride(), self.format.size, False
 
-    def _stage(self, plan: _core.Plan, key: Words, threads: int) -> None:
+    def _stage(self, plan: _core.Plan, key: Words, threads: int | None) -> None:
         for index, start in staged_pieces(self.shape, self.start):
             piece = self.array.detach()[index]
             host = torch.empty(piece.shape, dtype=DTYPES[self.format], device="cpu")
@@ -138,7 +138,7 @@ class ShardedDestination(Destination):
     def place(self, whole: Shape, start: Shape, restore_axes: tuple[Any, ...]) -> None:
         raise TypeError("region cannot be given with a DTensor, which knows its own part")
 
-    def write(self, plan: _core.Plan, key: Words, threads: int) -> None:
+    def write(self, plan: _core.Plan, key: Words, threads: int | None) -> None:
         for part in self.boxes():
             part.write(plan, key, threads)
 
