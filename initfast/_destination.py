@@ -60,7 +60,10 @@ class Destination:
         _core.fill(plan, key, memory, self.whole, self.start, threads)
 
     def assign(self, index: tuple[Any, ...], values: NDArray[Any]) -> None:
-        """Round float32 or float64 `values` into ``array[index]``."""
+        """Round float32 or float64 `values` into ``array[index]``.
+
+        The index is one Ellipsis, a slice for each axis, or an array of positions for each.
+        """
         self.array[index] = values
 
     def boxes(self) -> Sequence["Destination"]:

@@ -58,9 +58,10 @@ def _haar(
 ) -> Array:
     """Return a tensor whose matrices of outputs by `across` axes are orthogonal."""
     stack, rows, columns = axes.size(axes.batch), axes.size(axes.outputs), axes.size(across)
-    dtype = format.working.name
+    dtype = format.working.numpy_dtype
     normals = np.empty((stack, min(rows, columns), max(rows, columns)), dtype)
-    Destination(normals).write(planned(given, (Normal, 0.0, 1.0), (), format.working), key, threads)
+    standard = planned(given, (Normal, 0.0, 1.0), (), format.working)
+    _core.fill_contiguous(standard, key, _core.address(normals), normals.size, threads)
     # Computing in the result's own memory order saves a transposition.
     if axes.outputs > across:
         matrices = np.zeros((stack, columns, rows), dtype).mT
@@ -96,7 +97,7 @@ def write_orthogonal(
         across = tuple(sorted(axes.inputs + axes.kernel))
         whole = _haar(axes, across, target.format, gain, key, threads).reshape(target.whole)
         for box in boxes:
-            box.assign((...,), whole[box.slices()])
+            box.assign((...,), whole if box.shape == whole.shape else whole[box.slices()])
 
 
 def write_delta_orthogonal(

@@ -21,6 +21,7 @@ from ._repeats import remember, repeat
 
 _BLOCK_VALUES = 1 << 16  # of a sparse matrix at a time, so that its scratch stays in cache
 _BLOCK_COLUMNS = 1 << 13
+_LOTTERY = _core.in_default_environment(_core.Plan.sparse_lots)
 
 
 @functools.lru_cache(maxsize=16)
@@ -146,7 +147,6 @@ def write_sparse(target: Destination, zeros: int, std: float, key: Words) -> Non
     """Write normal values, of which exactly `zeros` in each column are zero."""
     working = target.format.working
     normal = planned(given, (Normal, 0.0, std), (), working, False)
-    lottery = _core.in_default_environment(_core.Plan.sparse_lots)
     smallest = target.format.smallest if std else 0.0
     for box in target.boxes():
         rows, columns = box.slices()
@@ -158,7 +158,7 @@ def write_sparse(target: Destination, zeros: int, std: float, key: Words) -> Non
             # A row's zeros depend on those above it, also where the box does not hold them.
             for top in range(0, rows.stop, len(values)):
                 height = min(len(values), rows.stop - top)
-                for plan, scratch in (normal, values), (lottery, lots):
+                for plan, scratch in (normal, values), (_LOTTERY, lots):
                     Destination(scratch[:height]).at(target.whole, (top, left)).write(plan, key, 1)
                 arguments = lots[:height], zeros_left, target.whole[0] - top, smallest
                 _core.in_default_environment(_core.thin, values, working.code, *arguments)

@@ -8,12 +8,12 @@ import numpy as np
 
 import initfast
 
+from ..suite.cases import KEY
 from . import yardsticks
 from .table import Job, installed, row
 
 SIDE = 8192
 COUNT = SIDE * SIDE  # 256 MB of float32
-KEY = initfast.Key(0)
 FILLS = {
     "uniform": partial(initfast.uniform, -0.05, 0.05, rng=KEY),
     "normal": partial(initfast.normal, 0.0, 0.02, rng=KEY),

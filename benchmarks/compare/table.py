@@ -3,10 +3,13 @@
 import importlib
 import importlib.util
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-Job = Callable[[], object]
+from ..suite.cases import Job
+
+_BATCH_SECONDS = 0.002
+_BUDGET_SECONDS = 2  # for each job; a slow one gets fewer turns
 
 
 def installed(name: str) -> Any:
@@ -14,7 +17,7 @@ def installed(name: str) -> Any:
 
 
 def best_times(
-    jobs: Mapping[str, Job], settle: Job = lambda: None, budget: float = 2
+    jobs: Mapping[str, Job], settle: Job = lambda: None, turns: int = 10, turn_seconds: float = 0.02
 ) -> dict[str, float]:
     def timed(job: Job, calls: int) -> float:
         settle()
@@ -25,14 +28,14 @@ def best_times(
         return (time.perf_counter() - start) / calls
 
     best = {name: timed(job, 1) for name, job in jobs.items()}
-    best = {
-        name: timed(jobs[name], 1) if first < 2 * budget else first for name, first in best.items()
-    }
-    calls = {name: max(1, int(budget / 200 / seconds)) for name, seconds in best.items()}
-    for turn in range(1, 10):
+    for turn in range(turns):
         for name, job in jobs.items():
-            if turn * best[name] < budget:
-                best[name] = min(best[name], timed(job, calls[name]))
+            if max(turn, 0.5) * best[name] >= _BUDGET_SECONDS:
+                continue
+            # Several batches, as the last rival's threads go on spinning during the first.
+            until = time.perf_counter() + turn_seconds
+            while time.perf_counter() < until:
+                best[name] = min(best[name], timed(job, 1 + int(_BATCH_SECONDS / best[name])))
     return best
 
 
@@ -50,8 +53,11 @@ def heading(title: str) -> None:
 def row(
     case: str, ours: Job, rivals: Mapping[str, Job], values: int | None = None, **options: Any
 ) -> None:
+    print_row(case, best_times({"": ours, **rivals}, **options), values)
+
+
+def print_row(case: str, times: dict[str, float], values: int | None) -> None:
     """Print a line for each rival; of those whose names share a first word, only the fastest."""
-    times = best_times({"": ours, **rivals}, **options)
     own, fastest = times.pop(""), dict[str, str]()
     for name in sorted(times, key=times.__getitem__):
         fastest.setdefault(name.split()[0], name)

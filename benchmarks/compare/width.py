@@ -1,6 +1,11 @@
-"""Every function on sizes and shapes that nothing was tuned to, beside the same job elsewhere."""
+"""Every case of the asv suite beside the same job elsewhere, in search of each function's worst."""
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -8,97 +13,194 @@ import numpy as np
 import torch
 
 import initfast
-import initfast.torch as init
+import initfast.torch
 
-from .core import FILLS, KEY, touched
-from .table import Job, best_times, row
+from ..suite import cases
+from ..suite.cases import DTYPES, KEY, MEMORY, SHAPES, Job
+from .core import FILLS, touched
+from .table import best_times, installed, print_row, row
 
-SHAPES = [
-    (4, 4),
-    (31, 37),
-    (100_003, 3),
-    (3, 100_003),
-    (251, 257, 3, 3),
-    (1021, 509, 1, 1),
-    (4099, 4093),
-]
-DTYPES = ["float64", "float32", "bfloat16", "float16"]
-
-# initfast's name and options; then the name and arguments in torch.nn.init.
-SAME_JOB: list[tuple[str, dict[str, Any], str, tuple[Any, ...]]] = [
-    ("uniform", {}, "uniform_", ()),
-    ("normal", {}, "normal_", ()),
-    ("truncated_normal", {}, "trunc_normal_", ()),
-    ("xavier_uniform", {}, "xavier_uniform_", ()),
-    ("he_normal", {}, "kaiming_normal_", ()),
-    ("zeros", {}, "zeros_", ()),
-    ("constant", {"value": 0.5}, "constant_", (0.5,)),
-    ("identity", {}, "eye_", ()),
-    ("dirac", {}, "dirac_", ()),
-    ("orthogonal", {}, "orthogonal_", ()),
-    ("sparse", {"sparsity": 0.5}, "sparse_", (0.5,)),
-]
+Rivalry = tuple[Job, dict[str, Job]]
+TINY = 2048  # values; below this, a call's overhead decides
 
 
-def with_numpy(name: str, shape: Any, dtype: str) -> dict[str, Job]:
-    generator = np.random.default_rng(0)
-    jobs: dict[str, Job] = {
-        "uniform": lambda: generator.random(shape, dtype),  # type: ignore[call-overload]
-        "normal": lambda: generator.standard_normal(shape, dtype),  # type: ignore[call-overload]
-        "zeros": lambda: np.zeros(shape, dtype),
-        "constant": lambda: np.full(shape, 0.5, dtype),
-        "identity": lambda: np.eye(*shape, dtype=dtype),
-    }
-    return {"NumPy": jobs[name]} if name in jobs and dtype in DTYPES[:2] else {}
+def nearest_in_torch(function: str) -> str:
+    if function in cases.TORCH:
+        return function
+    if function.startswith(("trunc", "variance")):
+        return "trunc_normal_"
+    scheme, _, ending = function.rpartition("_")
+    if scheme in ("xavier", "glorot", "fan_in", "lecun", "he"):
+        return f"{'xavier' if scheme in ('xavier', 'glorot') else 'kaiming'}_{ending}_"
+    return {"msra": "xavier_normal_", "identity": "eye_"}.get(function, f"{ending}_")
 
 
-def rivalries(
-    job: tuple[Any, ...], shape: Any, dtype: str
-) -> Iterator[tuple[str, Job, dict[str, Job]]]:
-    name, options, torch_name, arguments = job
-    ours = partial(getattr(initfast, name), rng=KEY, **options)
-    adapted, stock = (getattr(module, torch_name) for module in (init, torch.nn.init))
-    tensor, array = torch.ones(shape, dtype=getattr(torch, dtype)), touched(shape, dtype)
-    try:
-        stock(tensor, *arguments)
-    except (ValueError, NotImplementedError):
-        return
-    in_place = {"torch": lambda: stock(tensor, *arguments)}
-    fresh = {"torch": lambda: stock(torch.empty_like(tensor), *arguments)}
-    yield "out=", partial(ours, out=array), in_place
-    yield (
-        "new array",
-        partial(ours, size=shape, dtype=dtype),
-        fresh | with_numpy(name, shape, dtype),
+def with_torch(function: str, shape: Any, dtype: str, memory: str, centre: bool = False) -> Job:
+    """Return torch's job, through float32 where torch lacks the dtype."""
+    stock = partial(getattr(torch.nn.init, function), **cases.TORCH[function])
+
+    def through_float32(tensor: Any) -> None:
+        tensor.copy_(stock(torch.empty(tensor.shape)))
+
+    def at_centre(tensor: Any) -> None:
+        fill(tensor.zero_()[:, :, *(extent // 2 for extent in shape[2:])])
+
+    fill: Any = through_float32
+    with contextlib.suppress(NotImplementedError, RuntimeError):
+        stock(torch.ones([2] * len(shape), dtype=getattr(torch, dtype)))
+        fill = stock
+    return cases.on_tensor(at_centre if centre else fill, shape, dtype, memory)
+
+
+def with_numpy(function: str, shape: Any, dtype: str, memory: str) -> dict[str, Job]:
+    """Return what a NumPy user would write for the job, where that is a line or two."""
+    generator, out = (
+        np.random.default_rng(0),
+        touched(shape, dtype) if memory == "touched" else None,
     )
-    yield "initfast.torch", lambda: adapted(tensor, *arguments), in_place
+    if function in ("zeros", "ones", "constant", "identity"):
+        new = {
+            "zeros": partial(np.zeros, shape, dtype),
+            "identity": partial(np.eye, *shape[:2], dtype=dtype),
+        }.get(function, partial(np.full, shape, 0.5, dtype))
+        if out is None or function != "identity":
+            return {"NumPy": new if out is None else partial(out.fill, function != "zeros")}
+        return {"NumPy": lambda: (out.fill(0), np.fill_diagonal(out, 1))}
+    nearest = nearest_in_torch(function)
+    if (
+        dtype not in DTYPES[:2]
+        or not nearest.endswith(("uniform_", "normal_"))
+        or "trunc" in nearest
+    ):
+        return {}
+    draw: Any = generator.random if "uniform" in nearest else generator.standard_normal
+
+    def scaled() -> None:
+        values = draw(shape, dtype, out=out)
+        values *= 0.5
+
+    return {"NumPy": scaled}
 
 
-def width() -> None:
-    """Each function's worst case in each interface, over awkward shapes and four dtypes"""
-    for job in SAME_JOB:
-        worst: dict[str, Any] = {}
-        for shape in SHAPES[: -1 if job[0] in ("orthogonal", "truncated_normal") else None]:
-            for dtype in DTYPES:
-                for interface, ours, rivals in rivalries(job, shape, dtype):
-                    times = best_times({"": ours, **rivals}, budget=0.03)
-                    own = times.pop("")
-                    case = min(times.values()) / own, f"{shape}, {dtype}", ours, rivals
-                    worst[interface] = min(worst.get(interface, case), case, key=lambda c: c[0])
-        for interface, (_, case, ours, rivals) in worst.items():
-            row(f"{job[0]}, {interface}, {case}", ours, rivals)
+def numpy_rivalry(function: str, *case: Any) -> Rivalry:
+    nearest = nearest_in_torch(function)
+    rivals = {"torch": with_torch(nearest, *case, centre=function == "delta_orthogonal")}
+    return cases.numpy_job(function, *case), rivals | with_numpy(function, *case)
+
+
+def torch_rivalry(*case: Any) -> Rivalry:
+    return cases.torch_job(*case), {"torch": with_torch(*case)}
+
+
+def jax_rivalry(function: str, shape: Any, dtype: str, mode: str) -> Rivalry:
+    # JAX factorizes only 32 and 64 bits.
+    theirs = "float32" if "orthogonal" in function and dtype not in DTYPES[:2] else dtype
+    stock = cases.jax_job(function, shape, theirs, mode, "jax.nn.initializers")
+    return cases.jax_job(function, shape, dtype, mode), {"JAX": stock}
+
+
+def speed_ratio(ours: Job, rivals: dict[str, Job]) -> float:
+    times = best_times({"": ours, **rivals}, turns=1, turn_seconds=0.012)
+    own = times.pop("")
+    return min(times.values()) / own
+
+
+def sweep(rivalry: Callable[..., Rivalry], functions: Iterable[str], ways: Iterable[str]) -> None:
+    """Print each function's worst case among tiny arrays and among the rest, timed again."""
+    ratios = []
+    for function in functions:
+        found = {}
+        for case in itertools.product(SHAPES, DTYPES, ways):
+            if cases.takes(function, case[0]):
+                found[case] = speed_ratio(*rivalry(function, *case))
+        ratios += found.values()
+        for tiny in True, False:
+            group = [case for case in found if (math.prod(case[0]) < TINY) == tiny]
+            worst = min(group, key=found.__getitem__)
+            # Long turns, since an idle BLAS spins for a tenth of a second.
+            name = ", ".join(map(str, (function, *worst)))
+            row(name, *rivalry(function, *worst), turns=3, turn_seconds=0.2)
+    print(f"| median of {len(ratios)} cases | | | | {statistics.median(ratios):.2f}x |")
+
+
+def width_numpy() -> None:
+    """The NumPy interface: worst cases over awkward shapes, every dtype, touched and fresh"""
+    sweep(numpy_rivalry, cases.NUMPY, MEMORY)
+
+
+def width_torch() -> None:
+    """The same for initfast.torch"""
+    sweep(torch_rivalry, cases.TORCH, MEMORY)
+
+
+def width_jax() -> None:
+    """The same for initfast.jax, eager and under jit"""
+    sweep(jax_rivalry, cases.JAX, cases.JAX_MODES)
+
+
+def many_small() -> None:
+    """3000 new tensors of 128 to 3648 values, He normal"""
+    shapes, generator = cases.small_shapes(), np.random.default_rng(0)
+
+    def with_tensors(module: Any) -> Job:
+        return lambda: [module.kaiming_normal_(torch.empty(shape)) for shape in shapes]
+
+    def by_hand() -> object:
+        return [generator.standard_normal(s, np.float32) * (2 / s[1]) ** 0.5 for s in shapes]
+
+    def keyed() -> object:
+        return [initfast.he_normal(shape, rng=KEY.child(i)) for i, shape in enumerate(shapes)]
+
+    stock = {"torch": with_tensors(torch.nn.init)}
+    rivals = {"NumPy": by_hand, **stock}
+    row("rng=generator", lambda: [initfast.he_normal(s, rng=generator) for s in shapes], rivals)
+    row("rng=key.child(i)", keyed, rivals)
+    row("initfast.torch", with_tensors(initfast.torch), stock)
+    if jax := installed("jax"):
+        keys = list(jax.random.split(jax.random.key(0), len(shapes)))
+        ours, theirs = (
+            lambda init=init: jax.block_until_ready(list(map(init, keys, shapes)))
+            for init in (installed("initfast.jax").he_normal(), jax.nn.initializers.he_normal())
+        )
+        ours()  # JAX compiles for each shape, at its first call
+        theirs()
+        row("initfast.jax, eager", ours, {"JAX": theirs})
 
 
 def sizes() -> None:
     """float32 from 16 values to 4 GB, all threads: threads and streaming bring no cliff"""
     buffer = touched(2**30)
-    for count in [16, 2**10, 2**14, *(int(2 ** (k / 2)) for k in range(34, 49)), 2**26, 2**30]:
-        part, tensor = buffer[:count], torch.from_numpy(buffer[:count])
-        rivals = {
-            "torch": tensor.normal_,
-            "one thread": partial(FILLS["normal"], out=part, threads=1),
-        }
-        row(f"normal, {count:,}", partial(FILLS["normal"], out=part), rivals, count)
+    counts = [16, 2**10, *(int(2 ** (k / 2)) for k in range(28, 53)), 2**30]
+    for name, fill, stock in (
+        ("normal", FILLS["normal"], "normal_"),
+        ("ones", initfast.ones, "ones_"),
+    ):
+        for count in counts:
+            part = buffer[:count]
+            rivals = {
+                "torch": partial(getattr(torch.nn.init, stock), torch.from_numpy(part)),
+                "one thread": partial(fill, out=part, threads=1),
+            }
+            row(f"{name}, {count:,}", partial(fill, out=part), rivals, count, turns=4)
 
 
-SECTIONS = [width, sizes]
+def four_gigabytes() -> None:
+    """Every function on 2^30 new float32 values, beside torch's; for truncation, its normal_"""
+
+    @functools.cache  # many functions share one, and each takes seconds
+    def stock_time(function: str, shape: Any, centre: bool) -> float:
+        return best_times({"": with_torch(function, shape, "float32", "fresh", centre)}, turns=1)[
+            ""
+        ]
+
+    for interface in filter(installed, cases.FUNCTIONS):
+        for function in cases.FUNCTIONS[interface]:
+            shape = cases.four_gigabyte_shape(function)
+            stock = nearest_in_torch(function).replace("trunc_", "")
+            times = best_times({"": cases.four_gigabyte_job(interface, function)}, turns=1)
+            times[f"torch {stock}"] = stock_time(stock, shape, function == "delta_orthogonal")
+            print_row(f"{interface}, {function}, {shape}", times, 2**30)
+
+
+SECTIONS = [width_numpy, width_torch, *[width_jax] * bool(installed("jax"))]
+SECTIONS += [many_small, sizes, four_gigabytes]

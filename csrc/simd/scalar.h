@@ -23,7 +23,6 @@ INLINE vu as_bits(vf x) {
 INLINE vu splat_word(uint32_t x) { return x; }
 INLINE vf splat(float x) { return x; }
 INLINE vf from_signed(vu x) { return (vf)(int32_t)x; }
-INLINE vu shift_signed(vu x, int bits) { return (vu)((int32_t)x >> bits); }
 INLINE vu lane_numbers(void) { return 0; }
 INLINE vf if_less(vf a, vf b, vf then, vf otherwise) { return a < b ? then : otherwise; }
 INLINE vd widen(vf x, int half) { return x; }

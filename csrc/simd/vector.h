@@ -7,6 +7,7 @@
  *   widen(x, half), clamp_64  half of the lanes as doubles, and larger then smaller for those
  *   join_halves(high, low)   the upper 16 bits of one word over the lower 16 of another
  *   multiply_wide            the 64-bit products of a Philox round
+ *   store_64                 half of one tile row's lanes, as doubles
  *   store_32, _16, _half, _8 one, two, two and four successive tile rows; _16 takes each word's
  *                            upper half, _8 its lowest byte. Lanes past a row's end belong to the
  *                            next tile, `gap` bytes on, and are stored first.
@@ -23,7 +24,6 @@ INLINE vu as_bits(vf x) { return (vu)x; }
 INLINE vu splat_word(uint32_t x) { return (vu){0} + x; }
 INLINE vf splat(float x) { return x - (vf){0}; }
 INLINE vf from_signed(vu x) { return __builtin_convertvector((vi)x, vf); }
-INLINE vu shift_signed(vu x, int bits) { return (vu)((vi)x >> bits); }
 INLINE void store_64(char *to, vd half_row) { memcpy(to, &half_row, sizeof half_row); }
 
 INLINE vu lane_numbers(void) {

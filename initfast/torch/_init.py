@@ -18,11 +18,12 @@ from . import _draws
 from ._boxes import is_dtensor
 from ._draws import Generator, draw, next_key, served
 from ._fast_init import fast_init
-from ._tensors import DTYPES
+from ._tensors import DTYPES, untracked
 
 # transformers swaps torch's functions for a while, and programs may swap these in.
 _stock: Any = types.SimpleNamespace(**vars(torch.nn.init))
 _LARGE_BYTES = 1 << 25  # from here, huge pages and streaming outrun torch's constant fill
+_SMALL_VALUES = 1 << 14  # up to here, one copy is quicker than torch's indexing
 
 
 class _Probe:
@@ -124,10 +125,6 @@ def kaiming_normal_(
     return tensor
 
 
-def _untracked(tensor: Tensor) -> Tensor:
-    return tensor.detach() if tensor.requires_grad else tensor  # quicker than torch.no_grad
-
-
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill `tensor` with `val`."""
     worthwhile = (
@@ -136,7 +133,7 @@ def constant_(tensor: Tensor, val: float) -> Tensor:
         and (val or math.copysign(1, val) > 0)
     )
     if not (worthwhile and draw(tensor, None, _draws.constant, val)):
-        _untracked(tensor).fill_(val)
+        untracked(tensor).fill_(val)
     return tensor
 
 
@@ -149,7 +146,7 @@ def zeros_(tensor: Tensor) -> Tensor:
     """Fill `tensor` with zeros."""
     if tensor.numel() * tensor.itemsize >= _LARGE_BYTES and tensor.layout is torch.strided:
         return constant_(tensor, 0.0)
-    _untracked(tensor).zero_()
+    untracked(tensor).zero_()
     return tensor
 
 
@@ -160,19 +157,21 @@ def eye_(tensor: Tensor) -> Tensor:
     elif is_dtensor(tensor):
         _patterns.identity(out=tensor)
     else:
-        torch.eye(*tensor.shape, out=_untracked(tensor))
+        torch.eye(*tensor.shape, out=untracked(tensor))
     return tensor
 
 
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """Fill a convolution's weight so that it passes each group's channels through."""
-    fits = (
-        3 <= tensor.ndim <= 5 and type(groups) is int and groups > 0 and len(tensor) % groups == 0
-    )
-    if fits and tensor.dtype in DTYPES.values() and tensor.numel() and served(tensor):
-        _patterns.dirac(out=tensor, groups=groups)
-    else:
+    fits = 3 <= tensor.ndim <= 5 and type(groups) is int and groups > 0
+    fits = fits and tensor.shape[0] % groups == 0
+    target = served(tensor) if fits and tensor.dtype in DTYPES.values() else None
+    if target is None or not tensor.numel():
         _stock.dirac_(tensor, groups)
+    elif 0 < target.count <= _SMALL_VALUES and not is_dtensor(tensor):
+        target.assign((...,), _patterns.dirac(target.shape, groups=groups))
+    else:
+        _patterns.dirac(out=tensor, groups=groups)
     return tensor
 
 
@@ -180,11 +179,8 @@ def _structured(
     stock: Callable[..., Tensor], tensor: Tensor, generator: Any, fits: bool, *options: Any
 ) -> Any:
     """Return the destination, or None having left the work to torch's algorithm."""
-    target = (
-        served(tensor)
-        if fits and isinstance(generator, Generator) and not tensor.is_complex()
-        else None
-    )
+    fits = fits and isinstance(generator, Generator) and not tensor.is_complex()
+    target = served(tensor) if fits else None
     if target is None:
         with fast_init():
             stock(tensor, *options, generator=generator)
@@ -206,6 +202,7 @@ def sparse_(
     """Fill a matrix from N(0, std²), with a share `sparsity` of each column zero."""
     fits = tensor.ndim == 2 and sparsity >= 0 and 0 <= std < math.inf
     if target := _structured(_stock.sparse_, tensor, generator, fits, sparsity, std):
-        zeros = min(math.ceil(sparsity * len(tensor)), len(tensor))
+        rows = target.whole[0]
+        zeros = min(math.ceil(sparsity * rows), rows)
         _patterns.write_sparse(target, zeros, float(std), next_key(generator))
     return tensor

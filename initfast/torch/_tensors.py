@@ -43,6 +43,10 @@ def is_traced() -> bool:
     return _len_torch_dispatch_stack() > 0 and any(map(torch._C._get_dispatch_mode, _TRACERS))
 
 
+def untracked(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor  # quicker than torch.no_grad
+
+
 def drawn_format(dtype: torch.dtype) -> Format:
     """Return the format to draw in. Real types that have no kernel are cast from float32."""
     return _FORMATS.get(dtype) or (FLOAT32 if dtype.is_floating_point else format_of(dtype))
@@ -113,9 +117,10 @@ class TensorDestination(Destination):
             piece.copy_(host)
 
     def assign(self, index: tuple[Any, ...], values: NDArray[Any]) -> None:
-        tensor = self.array.detach()
-        source = torch.from_numpy(values)
-        if all(isinstance(part, slice) or part is Ellipsis for part in index):
+        tensor, source = untracked(self.array), torch.from_numpy(values)
+        if index[0] is Ellipsis:
+            tensor.copy_(source)
+        elif isinstance(index[0], slice):
             tensor[index].copy_(source)
         else:
             tensor[tuple(map(torch.from_numpy, index))] = source.to(tensor.dtype).to(tensor.device)

@@ -1,4 +1,4 @@
-"""The NumPy interface."""
+"""The kernels, through the NumPy interface."""
 
 from functools import partial
 
@@ -6,9 +6,8 @@ import numpy as np
 
 import initfast
 
-KEY = initfast.Key(0)
-DTYPES = ("float64", "float32", "bfloat16", "float16", "float8_e4m3fn")
-SHAPES = ((4, 4), (31, 37), (100_003, 3), (3, 100_003), (251, 257, 3, 3), (1021, 509, 1, 1))
+from .cases import DTYPES, KEY, small_shapes
+
 FILLS = {
     "uniform": partial(initfast.uniform, -1.0, 1.0),
     "normal": initfast.normal,
@@ -32,7 +31,7 @@ class Kernels:
 class Sizes:
     """From 16 values to 4 GB, through the points where threads and streaming stores begin."""
 
-    params = (16, 2**12, 2**18, 2**19, 2**20, 2**23, 2**24, 2**26, 2**30)
+    params = (16, 2**12, 2**14, 2**15, 2**16, 2**20, 2**23, 2**24, 2**26, 2**30)
     param_names = ("values",)
 
     def setup(self, values):
@@ -46,14 +45,6 @@ class Sizes:
 
     def peakmem_touched(self, values):
         initfast.truncated_normal(out=self.out, rng=KEY)
-
-
-class Shapes:
-    params = (("xavier_uniform", "he_normal", "orthogonal", "zeros"), SHAPES)
-    param_names = ("scheme", "shape")
-
-    def time_new_array(self, scheme, shape):
-        getattr(initfast, scheme)(shape, rng=KEY)
 
 
 class Layouts:
@@ -80,26 +71,9 @@ class Layouts:
         initfast.normal(rng=KEY, **self.options)
 
 
-class Structured:
-    def time_orthogonal(self):
-        initfast.orthogonal((2048, 2048), rng=KEY)
-
-    def time_delta_orthogonal(self):
-        initfast.delta_orthogonal((512, 512, 3, 3), rng=KEY)
-
-    def time_sparse(self):
-        initfast.sparse((2048, 2048), sparsity=0.9, rng=KEY)
-
-    def time_identity(self):
-        initfast.identity(512)
-
-    def time_dirac(self):
-        initfast.dirac((256, 256, 3, 3))
-
-
 def time_thousands_of_small_tensors():
-    for layer in range(2000):
-        initfast.he_normal((8 + layer % 50, 16), rng=KEY.child(layer))
+    for layer, shape in enumerate(small_shapes()):
+        initfast.he_normal(shape, rng=KEY.child(layer))
 
 
 def timeraw_import():
