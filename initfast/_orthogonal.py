@@ -15,6 +15,7 @@ from ._fans import LayoutLike, Roles, roles
 from ._fill import given, planned
 from ._formats import Format
 from ._keys import RngLike, Words, key_words
+from ._plain import write_zeros
 from ._regions import RegionLike
 
 Array = NDArray[Any]
@@ -39,9 +40,11 @@ def _reflect(q: Array, normals: Array, gain: float) -> None:
         upper = ~np.tri(width, k=-1, dtype=bool)
         v[..., :width] *= upper
         signs = np.copysign(1, v[diagonal])
-        v[diagonal] += signs * np.sqrt(np.vecdot(v, v))
+        # A float32 sum of many millions of squares would drift by several percent.
+        norms = np.sqrt(np.einsum("...i,...i", v, v, dtype=np.float64))
+        v[diagonal] += signs * norms
         inverse_t = (v @ v.mT) * upper
-        inverse_t[diagonal] /= 2
+        inverse_t[diagonal] = norms * abs(v[diagonal])  # half of the new squared norm
 
         # These signs make R's diagonal positive, without which Q is not Haar-distributed.
         corner = q[:, first:, first:]
@@ -108,7 +111,7 @@ def write_delta_orthogonal(
     centres = {axes.unsplit(axis): (axes.shape[axis] - 1) // 2 for axis in axes.kernel}
     one_tap = [1 if axis in centres else n for axis, n in enumerate(target.whole)]
     taps = _haar(axes, axes.inputs, target.format, gain, key, threads).reshape(one_tap)
-    target.write(planned(given, (Constant, 0.0), (), target.format), key, threads)
+    write_zeros(target, threads)
     for box in boxes:
         source, index = list(box.slices()), [slice(None)] * len(one_tap)
         for axis, centre in centres.items():

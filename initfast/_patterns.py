@@ -15,12 +15,13 @@ from ._distributions import Constant, Normal, check_fits
 from ._fans import LayoutLike, Roles, as_layout, roles
 from ._fill import given, planned
 from ._keys import RngLike, Words, key_words
-from ._plain import UNUSED_KEY, clear
+from ._plain import UNUSED_KEY, clear, write_zeros
 from ._regions import RegionLike
 from ._repeats import remember, repeat
 
 _BLOCK_VALUES = 1 << 16  # of a sparse matrix at a time, so that its scratch stays in cache
 _BLOCK_COLUMNS = 1 << 13
+_MANY_VALUES = 1 << 23
 _LOTTERY = _core.in_default_environment(_core.Plan.sparse_lots)
 
 
@@ -143,11 +144,15 @@ def _check_matrix(target: Destination, scheme: str) -> None:
         raise ValueError(f"{scheme} needs a size or out of two axes, not {target.whole}")
 
 
-def write_sparse(target: Destination, zeros: int, std: float, key: Words) -> None:
+def write_sparse(
+    target: Destination, zeros: int, std: float, key: Words, threads: int | None
+) -> None:
     """Write normal values, of which exactly `zeros` in each column are zero."""
     working = target.format.working
     normal = planned(given, (Normal, 0.0, std), (), working, False)
     smallest = target.format.smallest if std else 0.0
+    if target.count > _MANY_VALUES:  # a whole fill touches fresh pages far faster than blocks do
+        write_zeros(target, threads)
     for box in target.boxes():
         rows, columns = box.slices()
         for left in range(columns.start, columns.stop, _BLOCK_COLUMNS):
@@ -210,7 +215,7 @@ def sparse(
     target = destination(size, out, dtype, region)
     _check_matrix(target, "sparse")
     check_fits(Normal(0.0, std), target.format)
-    checked_threads(threads)
+    threads = checked_threads(threads)
     zeros = _core.in_default_environment(_zero_count, share, target.whole[0])
-    write_sparse(target, zeros, std, key_words(rng))
+    write_sparse(target, zeros, std, key_words(rng), threads)
     return target.result

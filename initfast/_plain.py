@@ -225,14 +225,16 @@ def constant(
     return fill(_constant, (value,), size, out, dtype, UNUSED_KEY, region, threads)
 
 
-def clear(target: Destination, out: Any, threads: Any) -> Plan | None:
-    """Zero `out`. A new array comes from np.zeros, whose pages cost nothing until they are used."""
-    threads = checked_threads(threads)
-    if out is None:
-        return None
+def write_zeros(target: Destination, threads: int | None) -> Plan:
     plan = planned(given, (Constant, 0.0), (), target.format)
     target.write(plan, (0, 0), threads)
     return plan
+
+
+def clear(target: Destination, out: Any, threads: Any) -> Plan | None:
+    """Zero `out`. A new array comes from np.zeros, whose pages cost nothing until they are used."""
+    threads = checked_threads(threads)
+    return None if out is None else write_zeros(target, threads)
 
 
 def zeros(

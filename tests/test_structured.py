@@ -19,7 +19,8 @@ def assert_orthonormal(matrix, tolerance=3e-6):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1), (1, 9), (9, 1), (33, 33), (70, 300), (300, 70), (257, 600), (1600, 1540)]
+    "shape",
+    [(1, 1), (1, 9), (9, 1), (33, 33), (70, 300), (300, 70), (257, 600), (1600, 1540), (2**25, 1)],
 )
 def test_orthogonal(shape):
     assert_orthonormal(initfast.orthogonal(shape, rng=0))

@@ -22,7 +22,7 @@ from ._tensors import DTYPES, untracked
 
 # transformers swaps torch's functions for a while, and programs may swap these in.
 _stock: Any = types.SimpleNamespace(**vars(torch.nn.init))
-_LARGE_BYTES = 1 << 25  # from here, huge pages and streaming outrun torch's constant fill
+_LARGE_BYTES = 1 << 22  # from here, huge pages and streaming outrun torch's constant fill
 _SMALL_VALUES = 1 << 14  # up to here, one copy is quicker than torch's indexing
 
 
@@ -125,13 +125,14 @@ def kaiming_normal_(
     return tensor
 
 
+def _is_large(tensor: Tensor) -> bool:
+    large = tensor.numel() * tensor.itemsize >= _LARGE_BYTES
+    return large and tensor.is_cpu and tensor.layout is torch.strided
+
+
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill `tensor` with `val`."""
-    worthwhile = (
-        tensor.numel() * tensor.itemsize >= _LARGE_BYTES
-        and tensor.is_cpu
-        and (val or math.copysign(1, val) > 0)
-    )
+    worthwhile = _is_large(tensor) and (val or math.copysign(1, val) > 0)
     if not (worthwhile and draw(tensor, None, _draws.constant, val)):
         untracked(tensor).fill_(val)
     return tensor
@@ -144,7 +145,7 @@ def ones_(tensor: Tensor) -> Tensor:
 
 def zeros_(tensor: Tensor) -> Tensor:
     """Fill `tensor` with zeros."""
-    if tensor.numel() * tensor.itemsize >= _LARGE_BYTES and tensor.layout is torch.strided:
+    if _is_large(tensor):
         return constant_(tensor, 0.0)
     untracked(tensor).zero_()
     return tensor
@@ -156,6 +157,8 @@ def eye_(tensor: Tensor) -> Tensor:
         _stock.eye_(tensor)
     elif is_dtensor(tensor):
         _patterns.identity(out=tensor)
+    elif _is_large(tensor):
+        untracked(zeros_(tensor)).diagonal().fill_(1)
     else:
         torch.eye(*tensor.shape, out=untracked(tensor))
     return tensor
@@ -204,5 +207,5 @@ def sparse_(
     if target := _structured(_stock.sparse_, tensor, generator, fits, sparsity, std):
         rows = target.whole[0]
         zeros = min(math.ceil(sparsity * rows), rows)
-        _patterns.write_sparse(target, zeros, float(std), next_key(generator))
+        _patterns.write_sparse(target, zeros, float(std), next_key(generator), None)
     return tensor
