@@ -22,12 +22,15 @@ typedef struct helper {
     helper_task *task;
     void *argument;
     int seat;
-    pthread_mutex_t lock; /* only for sleeping until `state` changes */
+    pthread_mutex_t lock; /* for sleeping until `state` changes, and for the fields below */
     pthread_cond_t changed;
+    pthread_t thread;
+    bool unjoined;
 } helper;
 
 static helper helpers[MAX_HELPERS];
 static atomic_bool forking;
+static _Thread_local int own_helpers;
 
 double initfast_seconds(void) {
     struct timespec now;
@@ -71,6 +74,11 @@ static void *serve(void *self) {
     }
 }
 
+static void join_departed(helper *h) {
+    if (h->unjoined) pthread_join(h->thread, NULL);
+    h->unjoined = false;
+}
+
 static bool start(helper *h) {
     /* Signals are for the program's own threads, except those that a bad address raises. */
     sigset_t blocked, callers;
@@ -78,10 +86,11 @@ static bool start(helper *h) {
     sigdelset(&blocked, SIGSEGV);
     sigdelset(&blocked, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &blocked, &callers);
-    pthread_t thread;
-    bool started = pthread_create(&thread, NULL, serve, h) == 0;
+    pthread_mutex_lock(&h->lock);
+    join_departed(h);
+    bool started = h->unjoined = pthread_create(&h->thread, NULL, serve, h) == 0;
+    pthread_mutex_unlock(&h->lock);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    if (started) pthread_detach(thread);
     return started;
 }
 
@@ -92,11 +101,18 @@ static void reset(void) {
     forking = false;
 }
 
-/* Python warns of a fork in a process that has other threads. */
+/* Python warns of a fork in a process that has other threads. Another thread's crew is left to its
+ * work, which the child does not need; a signal handler's fork waits for this thread's. */
 static void send_all_away(void) {
     forking = true;
     for (helper *h = helpers; h < helpers + MAX_HELPERS; h++) {
-        for (; h->state != ABSENT; nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL)) wake(h);
+        while (h->state != ABSENT && (own_helpers || !h->in_crew)) {
+            wake(h);
+            nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        }
+        pthread_mutex_lock(&h->lock);
+        if (h->state == ABSENT) join_departed(h);
+        pthread_mutex_unlock(&h->lock);
     }
     forking = false;
 }
@@ -109,11 +125,13 @@ static void set_up(void) {
 void initfast_invite(crew *invited, int wanted, helper_task *task, void *argument) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     invited->count = 0;
-    if (wanted) pthread_once(&once, set_up);
+    if (!wanted) return;
+    pthread_once(&once, set_up);
     for (helper *h = helpers; h < helpers + MAX_HELPERS && invited->count < wanted; h++) {
         if (atomic_exchange(&h->in_crew, true)) continue;
         h->seat = invited->count++;
         invited->member[h->seat] = h;
+        own_helpers++;
         h->task = task;
         h->argument = argument;
         if (atomic_exchange(&h->state, INVITED) != ABSENT) {
@@ -131,5 +149,6 @@ void initfast_dismiss(crew *invited) {
         change(h, INVITED, IDLE);
         while (h->state == WORKING) await_change(h, WORKING);
         h->in_crew = false;
+        own_helpers--;
     }
 }

@@ -104,6 +104,8 @@ def show_config() -> None:
     print(f"threads: {get_num_threads()}")
 
 
+if "INITFAST_NUM_THREADS" in os.environ:
+    get_num_threads()  # a bad one should not wait for the first large fill
 _core.default_threads = get_num_threads
 use_backend(os.environ.get("INITFAST_BACKEND") or _core.backends()[0])
 

@@ -6,6 +6,8 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport getenv
 
+import threading
+
 
 cdef extern from "Python.h":
     # Declared without `except`: the error stays set until the C library has returned.
@@ -171,6 +173,8 @@ cpdef fill_contiguous(plan, tuple key, uintptr_t data, uint64_t count, threads):
 
 cdef run(Plan plan, tuple key, const initfast_destination *to, uint64_t count, threads):
     cdef initfast_key unpacked = unpack_key(key)
+    cdef int (*ask)() noexcept nogil
+    ask = NULL
     cdef int status, used = initfast_worthwhile_threads(&plan.plan, to)
     if used > 1:  # finding the default takes as long as a small fill
         used = min(used, default_threads() if threads is None else threads)
@@ -178,8 +182,12 @@ cdef run(Plan plan, tuple key, const initfast_destination *to, uint64_t count, t
     if count <= 4096:
         status = initfast_fill(&plan.plan, unpacked, to, 1, NULL)
     else:
+        # Other threads get no signals, and at exit Python ends one that asks for the GIL, whose
+        # stack the helpers would still be using.
+        if count > 1 << 20 and threading.get_ident() == threading.main_thread().ident:
+            ask = interrupted
         with nogil:
-            status = initfast_fill(&plan.plan, unpacked, to, used, interrupted)
+            status = initfast_fill(&plan.plan, unpacked, to, used, ask)
     if status == INITFAST_NO_MEMORY:
         raise MemoryError("no memory for a fill's scratch")
     if status == INITFAST_INTERRUPTED:

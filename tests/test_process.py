@@ -92,6 +92,26 @@ def test_forks_while_another_thread_fills():
     assert output.split() == ["True", "False"]
 
 
+def test_exit_while_a_daemon_thread_fills():
+    output = run_python("""
+        import sys, threading, time, numpy as np, initfast
+        class SlowExit:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.5)
+        class Nested:  # a deep stack, as a finished thread's is given back only below its top
+            def __init__(self, depth):
+                if depth:
+                    Nested(depth - 1)
+                initfast.truncated_normal(out=out, bounds=(1, 5), rng=0, threads=2)
+        out, sys.slow = np.zeros(2**31, np.float16), SlowExit()
+        threading.Thread(target=Nested, args=[100], daemon=True).start()
+        while not out[0]:
+            time.sleep(0.001)
+        print("leaving")
+    """)
+    assert output.strip() == "leaving"
+
+
 def test_helpers_leave_signals_to_the_program():
     output = run_python(
         """
@@ -229,6 +249,11 @@ def test_backend_from_the_environment():
     assert chosen("portable").stdout.strip() == "portable"
     lacking = "neon" if platform.machine() == "x86_64" else "avx2"
     assert f"ValueError: INITFAST_BACKEND is '{lacking}'" in chosen(lacking).stderr
+
+
+def test_bad_thread_count_in_the_environment_stops_the_import():
+    with pytest.raises(AssertionError, match="ValueError: INITFAST_NUM_THREADS"):
+        run_python("import initfast", env=os.environ | {"INITFAST_NUM_THREADS": "many"})
 
 
 def test_import_brings_in_no_framework():

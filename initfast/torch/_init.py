@@ -130,10 +130,17 @@ def _is_large(tensor: Tensor) -> bool:
     return large and tensor.is_cpu and tensor.layout is torch.strided
 
 
+def _filled(tensor: Tensor, value: float) -> bool:
+    """Fill a large tensor, unless `value` is -0, which `draw` would take for 0."""
+    worthwhile = _is_large(tensor) and (value or math.copysign(1, value) > 0)
+    return bool(worthwhile) and draw(tensor, None, _draws.constant, value)
+
+
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill `tensor` with `val`."""
-    worthwhile = _is_large(tensor) and (val or math.copysign(1, val) > 0)
-    if not (worthwhile and draw(tensor, None, _draws.constant, val)):
+    if type(val) is not float and not (type(val) is int and abs(val) < 2**53):
+        _stock.constant_(tensor, val)
+    elif not _filled(tensor, val):
         untracked(tensor).fill_(val)
     return tensor
 
@@ -145,9 +152,8 @@ def ones_(tensor: Tensor) -> Tensor:
 
 def zeros_(tensor: Tensor) -> Tensor:
     """Fill `tensor` with zeros."""
-    if _is_large(tensor):
-        return constant_(tensor, 0.0)
-    untracked(tensor).zero_()
+    if not _filled(tensor, 0.0):
+        untracked(tensor).zero_()
     return tensor
 
 

@@ -162,7 +162,7 @@ def ordinary_address(tensor: Any) -> int:
     if tensor.dtype not in _FORMATS or tensor.layout is not torch.strided or tensor.is_inference():
         return 0
     storage = tensor.untyped_storage()
-    whole = tensor.is_contiguous() and tensor.nbytes == storage.nbytes()
+    whole = tensor.is_contiguous() and not tensor.is_neg() and tensor.nbytes == storage.nbytes()
     return tensor.data_ptr() if whole and not hasattr(storage, "_initfast_pending") else 0
 
 

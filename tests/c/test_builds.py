@@ -32,9 +32,10 @@ BUILDS = {  # compiler, what runs its programs, and the backends to try
         [*HOST, "gpu"],
     ),
     # ThreadSanitizer cannot map its shadow memory under a recent kernel's address randomization.
+    # A helper that has left is joined only when its place is next used.
     "thread": (
         "clang -O0 -fsanitize=thread",
-        "setarch -R env TSAN_OPTIONS=halt_on_error=1",
+        "setarch -R env TSAN_OPTIONS=halt_on_error=1:report_thread_leaks=0",
         HOST[:1],
     ),
 }

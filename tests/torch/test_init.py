@@ -73,8 +73,25 @@ def test_fixed_values_are_torchs(name, args, dtype, shape):
     assert_identical(ours, getattr(torch.nn.init, name)(stock, *args))
 
 
+@pytest.mark.parametrize("count", [4, 2**21])
+def test_constants_of_other_types_are_torchs(count):
+    for value in torch.nn.Parameter(torch.tensor(0.5)), 2**60 + 2**36 + 1, True, np.float16(0.1):
+        ours = init.constant_(torch.zeros(count), value)
+        assert_identical(ours, torch.nn.init.constant_(torch.zeros(count), value))
+        assert not ours.requires_grad
+    with pytest.raises(RuntimeError, match="0-dimension"):
+        init.constant_(torch.zeros(count), torch.ones(1))
+
+
+def test_lazily_negated_view():
+    assert_identical(
+        seeded("uniform_", torch._neg_view(torch.empty(9)), 1, 2).resolve_neg(),
+        seeded("uniform_", torch.empty(9), 1, 2),
+    )
+
+
 def test_dirac_is_torchs():
-    for shape, groups in ((6, 2, 4), 2), ((2, 5, 3, 3), 1), ((4, 1, 1, 2, 3), 4):
+    for shape, groups in ((6, 2, 4), 2), ((2, 5, 3, 3), 1), ((4, 1, 1, 2, 3), 4), ((99, 70, 4), 3):
         stock = torch.nn.init.dirac_(torch.ones(shape), groups)
         assert_identical(init.dirac_(torch.ones(shape), groups), stock)
 
