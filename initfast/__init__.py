@@ -8,12 +8,13 @@ from ._config import (
     set_num_threads,
     show_config,
 )
+from ._constants import constant, ones, zeros
 from ._diagnose import Diagnosis, diagnose
+from ._diagonals import dirac, identity
 from ._fans import Layout, fans, gain
 from ._keys import Key
 from ._orthogonal import delta_orthogonal, orthogonal
-from ._patterns import dirac, identity, sparse
-from ._plain import constant, normal, ones, small_normal, truncated_normal, uniform, zeros
+from ._plain import normal, small_normal, truncated_normal, uniform
 from ._schemes import (
     fan_in_uniform,
     for_activation,
@@ -30,6 +31,7 @@ from ._schemes import (
     xavier_normal,
     xavier_uniform,
 )
+from ._sparse import sparse
 
 __all__ = [
     "STREAM_VERSION",

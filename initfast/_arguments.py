@@ -104,3 +104,8 @@ def shape(value: Any, name: str = "size") -> Shape:
     if math.prod(filter(None, extents)) > MAX_ELEMENTS:
         raise ValueError(f"{name} {extents} has more than 2**60 elements")
     return extents
+
+
+def check_matrix(whole: Shape, scheme: str) -> None:
+    if len(whole) != 2:
+        raise ValueError(f"{scheme} needs a size or out of two axes, not {whole}")

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from . import _core
 from ._arguments import Shape, ShapeLike, non_negative
 from ._config import checked_threads
+from ._constants import write_zeros
 from ._destination import Destination, destination
 from ._distributions import Constant, Normal, check_fits
 from ._fans import LayoutLike, Roles, roles
 from ._fill import given, planned
 from ._formats import Format
 from ._keys import RngLike, Words, key_words
-from ._plain import write_zeros
 from ._regions import RegionLike
 
 Array = NDArray[Any]

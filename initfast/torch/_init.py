@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _patterns
 from .._arguments import Shape
+from .._diagonals import dirac, identity
 from .._distributions import Distribution
 from .._fans import roles
 from .._orthogonal import write_orthogonal
+from .._sparse import write_sparse
 from . import _draws
 from ._boxes import is_dtensor
 from ._draws import Generator, draw, next_key, served
@@ -162,7 +163,7 @@ def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         _stock.eye_(tensor)
     elif is_dtensor(tensor):
-        _patterns.identity(out=tensor)
+        identity(out=tensor)
     elif _is_large(tensor):
         untracked(zeros_(tensor)).diagonal().fill_(1)
     else:
@@ -178,9 +179,9 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if target is None or not tensor.numel():
         _stock.dirac_(tensor, groups)
     elif 0 < target.count <= _SMALL_VALUES and not is_dtensor(tensor):
-        target.assign((...,), _patterns.dirac(target.shape, groups=groups))
+        target.assign((...,), dirac(target.shape, groups=groups))
     else:
-        _patterns.dirac(out=tensor, groups=groups)
+        dirac(out=tensor, groups=groups)
     return tensor
 
 
@@ -213,5 +214,5 @@ def sparse_(
     if target := _structured(_stock.sparse_, tensor, generator, fits, sparsity, std):
         rows = target.whole[0]
         zeros = min(math.ceil(sparsity * rows), rows)
-        _patterns.write_sparse(target, zeros, float(std), next_key(generator), None)
+        write_sparse(target, zeros, float(std), next_key(generator), None)
     return tensor
