@@ -30,8 +30,8 @@ def _reflect(q: Array, normals: Array, gain: float) -> None:
     built from independent normals, so they are drawn directly (Stewart, 1980). Blocks of them
     are applied as I - V T V', where the inverse of T is the upper half of V' V.
     """
-    columns = q.shape[-1]
-    block = 256 if columns >= 1536 else 128 if columns >= 256 else 32
+    _, rows, columns = q.shape
+    block = 256 if columns >= 1536 else 128 if rows >= 768 and columns >= 256 else 64
     update = np.empty_like(q)
     for first in reversed(range(0, columns, block)):
         v = normals[:, first : first + block, first:]
