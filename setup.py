@@ -23,6 +23,8 @@ core = Extension(
     extra_link_args=["-pthread"],
     libraries=["m"],
 )
-repeats = Extension("initfast._repeats", ["initfast/_repeats.pyx"], extra_compile_args=["-g0"])
+repeats = Extension(
+    "initfast._repeats", ["initfast/_repeats.pyx"], extra_compile_args=core.extra_compile_args
+)
 
 setup(ext_modules=cythonize([core, repeats], build_dir="build"))

@@ -26,9 +26,16 @@ FAULTS = {  # the file, its right text and the wrong text
     "a tail one too short": ("csrc/writer.c", "*count + TILE - 1", "*count + TILE - 2"),
     "a tail one too long": ("csrc/writer.c", "drawn, done * size)", "drawn, done * size + 1)"),
     "a dropped counter carry": ("csrc/writer.c", "<< 32) / TILE_COLUMNS", "<< 62) / TILE_COLUMNS"),
+    "a thread's part too short": ("csrc/fill.c", "count + threads - 1) /", "count) /"),
+    "a float taken for an extent": ("initfast/_repeats.pyx", "floats[0] + is_float", "floats[0]"),
     "ties rounded up": ("csrc/rounding.h", "0x7FFF + (as_bits(x) >> 16 & 1)", "0x8000"),
 }
-TESTS = ["tests/test_schemes.py", "tests/test_stream.py", "tests/test_destinations.py"]
+TESTS = [
+    "tests/test_schemes.py",
+    "tests/test_stream.py",
+    "tests/test_destinations.py",
+    "tests/test_repeats.py",
+]
 
 
 def tests_pass(copy: Path) -> bool:
