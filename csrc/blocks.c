@@ -12,8 +12,6 @@ enum {
     SHORTEST_PIECE = 512,      /* bytes; the least to write at once where there is a choice */
 };
 
-static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
-
 static uint64_t span_length(const blocking *cut, const uint64_t *extent, int from_axis) {
     uint64_t length = 1;
     for (int i = from_axis; i < cut->to->axes; i++)

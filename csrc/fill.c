@@ -53,7 +53,7 @@ static bool take_block(const job *j, worker *me) {
     for (; me->parts_left; me->parts_left--, me->part = (me->part + 1) % j->threads) {
         part *from = &j->parts[me->part];
         me->block = atomic_fetch_add(&from->next_block, j->turn);
-        me->end = me->block + j->turn < from->end ? me->block + j->turn : from->end;
+        me->end = least(me->block + j->turn, from->end);
         if (me->block < me->end) return true;
     }
     return false;
@@ -158,7 +158,7 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
     uint64_t blocks_each = (j.cut.count + threads - 1) / threads;
     for (int i = 0; i < threads; i++) {
         atomic_init(&parts[i].next_block, i * blocks_each);
-        parts[i].end = (i + 1) * blocks_each < j.cut.count ? (i + 1) * blocks_each : j.cut.count;
+        parts[i].end = least((i + 1) * blocks_each, j.cut.count);
     }
     j.threads = threads;
     j.parts = parts;

@@ -4,8 +4,6 @@
 
 static const uint64_t TILES_PER_CARRY = ((uint64_t)1 << 32) / TILE_COLUMNS;
 
-static size_t least(size_t a, size_t b) { return a < b ? a : b; }
-
 static void draw_tiles(const writer *w, uint64_t tile, size_t tiles, char *to, line_copy copy) {
     size_t before_carry = least(tiles, TILES_PER_CARRY - tile % TILES_PER_CARRY);
     w->kernel(w->plan, w->key, tile, before_carry, to, copy);

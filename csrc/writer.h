@@ -6,6 +6,8 @@
 
 enum { STAGE_BYTES = 6144 };
 
+INLINE uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
 typedef struct {
     const initfast_plan *plan;
     initfast_key key;

@@ -175,13 +175,14 @@ cdef run(Plan plan, tuple key, const initfast_destination *to, uint64_t count, t
     cdef initfast_key unpacked = unpack_key(key)
     cdef int (*ask)() noexcept nogil
     ask = NULL
-    cdef int status, used = initfast_worthwhile_threads(&plan.plan, to)
-    if used > 1:  # finding the default takes as long as a small fill
-        used = min(used, default_threads() if threads is None else threads)
+    cdef int status, used
     # Taking the GIL back from a busy thread costs milliseconds: too much for a small fill.
     if count <= 4096:
         status = initfast_fill(&plan.plan, unpacked, to, 1, NULL)
     else:
+        used = initfast_worthwhile_threads(&plan.plan, to)
+        if used > 1:  # finding the default takes as long as a small fill
+            used = min(used, default_threads() if threads is None else threads)
         # Other threads get no signals, and at exit Python ends one that asks for the GIL, whose
         # stack the helpers would still be using.
         if count > 1 << 20 and threading.get_ident() == threading.main_thread().ident:

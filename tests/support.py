@@ -18,6 +18,15 @@ ROOT = Path(__file__).parent.parent
 DTYPES = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"]
 GUARD = 0xA5
 INF = math.inf
+LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    "OMP_NUM_THREADS": "1",
+}
+# A prelude for run_python: the most memory that the process has held, in bytes. Linux only.
+PEAK = """
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
+"""
 
 
 @dataclass
@@ -60,8 +69,8 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual.view(bits), expected.view(bits))
 
 
-def run_python(code, **options):
-    command = [sys.executable, "-c", textwrap.dedent(code)]
+def run_python(code, prelude="", **options):
+    command = [sys.executable, "-c", prelude + textwrap.dedent(code)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout

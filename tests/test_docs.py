@@ -15,8 +15,7 @@ import initfast
 import initfast.jax
 import initfast.torch
 
-from .support import ROOT, run_python
-from .torch.test_distributed import LOOPBACK
+from .support import LOOPBACK, ROOT, run_python
 
 MODULES = [m.name for m in pkgutil.walk_packages(initfast.__path__, "initfast.")]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -7,8 +7,7 @@ import pytest
 
 from examples import classic_results as classic
 
-from .support import ROOT
-from .torch.test_distributed import LOOPBACK
+from .support import LOOPBACK, ROOT
 
 
 def test_zero_weights_fail_only_with_a_hidden_layer():

@@ -13,7 +13,7 @@ import threadpoolctl
 import initfast
 from initfast import _config
 
-from .support import CASES, assert_same_bits, run_python
+from .support import CASES, PEAK, assert_same_bits, run_python
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -163,10 +163,9 @@ def test_interrupt_stops_a_fill_part_way(threads):
 
 @linux
 def test_scratch_does_not_grow_with_the_output():
-    growth = run_python("""
+    growth = run_python(
+        """
         import initfast
-        def peak():
-            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
         out = initfast.ones((2**14, 2**14), dtype="float16")
         initfast.Key(0)
         before = peak()
@@ -174,8 +173,10 @@ def test_scratch_does_not_grow_with_the_output():
         initfast.he_normal(out=out.T, rng=0, threads=4)
         initfast.sparse(out=out[:2048], sparsity=0.5, rng=0)
         print(peak() - before)
-    """)
-    assert int(growth) < 8 * 1024
+    """,
+        PEAK,
+    )
+    assert int(growth) < 8 * 2**20
 
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets MXCSR")

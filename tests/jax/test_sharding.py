@@ -14,7 +14,7 @@ from jax.sharding import PartitionSpec as P
 import initfast.jax as ours
 from initfast.jax import _primitive
 
-from ..support import run_python
+from ..support import PEAK, run_python
 from .test_initializers import KEY, same
 
 SHAPE = (16, 24, 40)
@@ -114,16 +114,17 @@ def test_partly_mapped_mesh():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("wrap", ["init", "jit(init)", "jit(init, out_shardings=sharding)"])
 def test_peak_memory_is_the_array(wrap):
-    growth = run_python(f"""
+    growth = run_python(
+        f"""
         import functools, jax, initfast.jax
         jax.config.update("jax_num_cpu_devices", 8)
-        def peak():
-            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
         jit, mesh = jax.jit, jax.make_mesh((8,), "x", (jax.sharding.AxisType.Auto,))
         sharding = jax.NamedSharding(mesh, jax.P(None, "x"))
         for side in 8, 8192:
             before, init = peak(), functools.partial(initfast.jax.he_normal(), shape=(side, side))
             array = {wrap}(jax.random.key(0)).block_until_ready()
         print(peak() - before - array.nbytes)
-    """)
+    """,
+        PEAK,
+    )
     assert int(growth) < 64 * 2**20

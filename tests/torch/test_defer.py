@@ -16,7 +16,7 @@ import initfast
 import initfast.torch as init
 from initfast.torch import _recorder, _records, defer, fast_init, materialize
 
-from ..support import run_python
+from ..support import PEAK, run_python
 from .support import MODELS, NanoGPT, assert_identical, assert_same_model, tensors_of
 
 
@@ -367,13 +367,11 @@ def test_bad_arguments():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_70_billion_parameters_take_only_one_ranks_memory():
-    output = run_python("""
+    output = run_python(
+        """
         import torch, transformers, initfast.torch
         from torch.distributed.fsdp import fully_shard
         from torch.testing._internal.distributed.fake_pg import FakeStore
-
-        def peak():
-            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
 
         torch.distributed.init_process_group("fake", rank=5, world_size=64, store=FakeStore())
         config = transformers.LlamaConfig(
@@ -387,7 +385,9 @@ def test_70_billion_parameters_take_only_one_ranks_memory():
         initfast.torch.materialize(model)
         own = sum(p.to_local().nbytes for p in model.parameters())
         print(model.num_parameters(), deferred - start, peak() - deferred - own)
-    """)
+    """,
+        PEAK,
+    )
     parameters, deferring, beyond_shards = map(int, output.split())
     assert parameters > 70e9
     assert deferring < 2**30

@@ -6,12 +6,7 @@ import sys
 
 import pytest
 
-from ..support import ROOT
-
-LOOPBACK = {
-    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-    "OMP_NUM_THREADS": "1",
-}
+from ..support import LOOPBACK, ROOT
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
