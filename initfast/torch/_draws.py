@@ -21,6 +21,7 @@ from ._boxes import UnsafeTensorError
 from ._tensors import drawn_format, is_traced, ordinary_address, tensor_destination
 
 Generator = torch.Generator | None
+GENERATOR_TYPES = (type(None), torch.Generator)  # isinstance is slow on the union
 
 
 class _KeyBuffer(threading.local):
@@ -108,7 +109,7 @@ def draw(tensor: Any, generator: Any, describe: Describe, *parameters: Any) -> b
     except TypeError:  # unhashable, as a NumPy array is
         plan = None
     plan = plan or _core.in_default_environment(_plan, describe, tensor.dtype, *parameters)
-    if not (plan and isinstance(generator, Generator)):
+    if not (plan and isinstance(generator, GENERATOR_TYPES)):
         return False
     if describe is not constant and not is_traced() and (address := ordinary_address(tensor)):
         torch._C._increment_version((tensor,))

@@ -189,7 +189,7 @@ def _structured(
     stock: Callable[..., Tensor], tensor: Tensor, generator: Any, fits: bool, *options: Any
 ) -> Any:
     """Return the destination, or None having left the work to torch's algorithm."""
-    fits = fits and isinstance(generator, Generator) and not tensor.is_complex()
+    fits = fits and isinstance(generator, _draws.GENERATOR_TYPES) and not tensor.is_complex()
     target = served(tensor) if fits else None
     if target is None:
         with fast_init():
