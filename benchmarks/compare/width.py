@@ -52,26 +52,26 @@ def with_torch(function: str, shape: Any, dtype: str, memory: str, centre: bool 
     return cases.on_tensor(at_centre if centre else fill, shape, dtype, memory)
 
 
+def numpy_constant(function: str, shape: Any, dtype: str, out: Any) -> Job:
+    if function == "identity":
+        if out is None:
+            return partial(np.eye, *shape, dtype=dtype)
+        return lambda: (out.fill(0), np.fill_diagonal(out, 1))
+    if out is not None:
+        return partial(out.fill, function != "zeros")
+    if function == "zeros":
+        return partial(np.zeros, shape, dtype)
+    return partial(np.full, shape, 0.5, dtype)
+
+
 def with_numpy(function: str, shape: Any, dtype: str, memory: str) -> dict[str, Job]:
     """Return what a NumPy user would write for the job, where that is a line or two."""
-    generator, out = (
-        np.random.default_rng(0),
-        touched(shape, dtype) if memory == "touched" else None,
-    )
+    out = touched(shape, dtype) if memory == "touched" else None
     if function in ("zeros", "ones", "constant", "identity"):
-        new = {
-            "zeros": partial(np.zeros, shape, dtype),
-            "identity": partial(np.eye, *shape[:2], dtype=dtype),
-        }.get(function, partial(np.full, shape, 0.5, dtype))
-        if out is None or function != "identity":
-            return {"NumPy": new if out is None else partial(out.fill, function != "zeros")}
-        return {"NumPy": lambda: (out.fill(0), np.fill_diagonal(out, 1))}
-    nearest = nearest_in_torch(function)
-    if (
-        dtype not in DTYPES[:2]
-        or not nearest.endswith(("uniform_", "normal_"))
-        or "trunc" in nearest
-    ):
+        return {"NumPy": numpy_constant(function, shape, dtype, out)}
+    nearest, generator = nearest_in_torch(function), np.random.default_rng(0)
+    plain = nearest.endswith(("uniform_", "normal_")) and "trunc" not in nearest
+    if not (plain and dtype in DTYPES[:2]):
         return {}
     draw: Any = generator.random if "uniform" in nearest else generator.standard_normal
 
@@ -184,23 +184,39 @@ def sizes() -> None:
             row(f"{name}, {count:,}", partial(fill, out=part), rivals, count, turns=4)
 
 
+def time_alone(job: Job) -> float:
+    """Time a job whose memory leaves no room for a rival's."""
+    return best_times({"": job}, turns=2)[""]
+
+
 def four_gigabytes() -> None:
     """Every function on 2^30 new float32 values, beside torch's; for truncation, its normal_"""
 
     @functools.cache  # many functions share one, and each takes seconds
     def stock_time(function: str, shape: Any, centre: bool) -> float:
-        return best_times({"": with_torch(function, shape, "float32", "fresh", centre)}, turns=1)[
-            ""
-        ]
+        return time_alone(with_torch(function, shape, "float32", "fresh", centre))
 
     for interface in filter(installed, cases.FUNCTIONS):
         for function in cases.FUNCTIONS[interface]:
             shape = cases.four_gigabyte_shape(function)
             stock = nearest_in_torch(function).replace("trunc_", "")
-            times = best_times({"": cases.four_gigabyte_job(interface, function)}, turns=1)
+            times = {"": time_alone(cases.four_gigabyte_job(interface, function))}
             times[f"torch {stock}"] = stock_time(stock, shape, function == "delta_orthogonal")
             print_row(f"{interface}, {function}, {shape}", times, 2**30)
 
 
+def four_gigabyte_dtypes() -> None:
+    """Each kernel on 4 GB of each dtype, beside torch's rate on a sixteenth of that"""
+    functions = "uniform", "normal", "truncated_normal", "ones"
+    for function, dtype, memory in itertools.product(functions, DTYPES, MEMORY):
+        count = 2**32 // getattr(torch, dtype).itemsize
+        stock = nearest_in_torch(function).replace("trunc_", "")
+        times = {
+            "": time_alone(cases.numpy_job(function, (count,), dtype, memory)),
+            f"torch {stock}": 16 * time_alone(with_torch(stock, (count // 16,), dtype, memory)),
+        }
+        print_row(f"{function}, {dtype}, {memory}", times, count)
+
+
 SECTIONS = [width_numpy, width_torch, *[width_jax] * bool(installed("jax"))]
-SECTIONS += [many_small, sizes, four_gigabytes]
+SECTIONS += [many_small, sizes, four_gigabytes, four_gigabyte_dtypes]
