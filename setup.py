@@ -1,11 +1,14 @@
+import shutil
 from glob import glob
+from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-core = Extension(
-    "initfast._core",
-    sources=["initfast/_core.pyx", *sorted(glob("csrc/*.c"))],
+binding = Extension(
+    "initfast._engine.binding",
+    sources=["initfast/_engine/binding.pyx", *sorted(glob("csrc/*/*.c"))],
     depends=glob("csrc/**/*.h", recursive=True),
     include_dirs=["csrc"],
     # These follow the user's CFLAGS, so that none of those can change a weight.
@@ -23,8 +26,19 @@ core = Extension(
     extra_link_args=["-pthread"],
     libraries=["m"],
 )
-repeats = Extension(
-    "initfast._repeats", ["initfast/_repeats.pyx"], extra_compile_args=core.extra_compile_args
-)
 
-setup(ext_modules=cythonize([core, repeats], build_dir="build"))
+
+class BuildWithCudaHeaders(build_ext):
+    """The CUDA kernels are compiled at run time, so their headers go into the package."""
+
+    def run(self) -> None:
+        super().run()
+        copies = Path(self.get_ext_fullpath(binding.name)).parent / "cuda/csrc"
+        shutil.rmtree(copies, ignore_errors=True)
+        shutil.copytree("csrc", copies, ignore=shutil.ignore_patterns("*.c", "cpu", "matrix"))
+
+
+setup(
+    ext_modules=cythonize([binding], build_dir="build"),
+    cmdclass={"build_ext": BuildWithCudaHeaders},
+)

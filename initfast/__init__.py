@@ -1,23 +1,11 @@
 """Neural-network weight initialization at the speed of memory, with the same bits everywhere."""
 
-from ._config import (
-    STREAM_VERSION,
-    __version__,
-    backend,
-    get_num_threads,
-    set_num_threads,
-    show_config,
-)
-from ._constants import constant, ones, zeros
-from ._diagnose import Diagnosis, diagnose
-from ._diagonals import dirac, identity
-from ._fans import Layout, fans, gain
-from ._keys import Key
-from ._orthogonal import delta_orthogonal, orthogonal
-from ._plain import normal, small_normal, truncated_normal, uniform
-from ._schemes import (
+from ._api.activations import for_activation, gain
+from ._api.constants import constant, ones, zeros
+from ._api.diagnose import Diagnosis, diagnose
+from ._api.plain import normal, small_normal, truncated_normal, uniform
+from ._api.scaled import (
     fan_in_uniform,
-    for_activation,
     glorot_normal,
     glorot_uniform,
     he_normal,
@@ -31,7 +19,17 @@ from ._schemes import (
     xavier_normal,
     xavier_uniform,
 )
-from ._sparse import sparse
+from ._api.structured import delta_orthogonal, dirac, identity, orthogonal, sparse
+from ._engine.settings import (
+    STREAM_VERSION,
+    __version__,
+    backend,
+    get_num_threads,
+    set_num_threads,
+    show_config,
+)
+from ._weights.keys import Key
+from ._weights.layouts import Layout, fans
 
 __all__ = [
     "STREAM_VERSION",

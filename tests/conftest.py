@@ -2,7 +2,7 @@ import hypothesis
 import pytest
 
 import initfast
-from initfast import _config, _core
+from initfast._engine import binding, settings
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -15,9 +15,9 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture(params=_core.backends())
+@pytest.fixture(params=binding.backends())
 def backend(request):
     before = initfast.backend()
-    _config.use_backend(request.param)
+    settings.use_backend(request.param)
     yield request.param
-    _config.use_backend(before)
+    settings.use_backend(before)

@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 
 import initfast
-from initfast import _diagnose
+from initfast._api import diagnose as _diagnose
 
 DEEP = [256] * 21
 UNIT_NORMAL = partial(initfast.normal, 0, 1)

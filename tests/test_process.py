@@ -11,7 +11,7 @@ import pytest
 import threadpoolctl
 
 import initfast
-from initfast import _config
+from initfast._engine import settings
 
 from .support import CASES, PEAK, assert_same_bits, run_python
 
@@ -238,7 +238,7 @@ def test_cgroup_quota(tmp_path, membership, files, quota):
     for name, text in (files | {"proc/self/cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert _config.cgroup_quota(tmp_path) == quota
+    assert settings.cgroup_quota(tmp_path) == quota
 
 
 def test_backend_from_the_environment():

@@ -39,7 +39,7 @@ def test_orthogonal_to_each_types_precision(dtype):
 @pytest.mark.parametrize("shape", [(1, 1), (7, 90), (90, 70), (80, 80)])
 def test_blocked_and_unblocked_reflections_agree(shape, monkeypatch):
     unblocked = initfast.orthogonal(shape, rng=0, gain=2, dtype="float64")
-    monkeypatch.setattr(initfast._orthogonal, "_UNBLOCKED_WORK", 0)
+    monkeypatch.setattr(initfast._engine.orthogonal, "_UNBLOCKED_WORK", 0)
     blocked = initfast.orthogonal(shape, rng=0, gain=2, dtype="float64")
     np.testing.assert_allclose(blocked, unblocked, atol=1e-13)
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the GPU tests, part of them again under compute-sanitizer, and the GPU timings.
-# Needs initfast[cuda,test], CUDA builds of torch and CuPy, and the CUDA toolkit.
+# Needs initfast[cuda,test], CUDA builds of torch and CuPy, megatron-core and the CUDA toolkit.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

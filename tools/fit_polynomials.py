@@ -1,4 +1,4 @@
-"""Derive the stream's polynomials and print them as csrc/polynomials.h spells them.
+"""Derive the stream's polynomials and print them as csrc/stream/polynomials.h spells them.
 
 The printed coefficients are part of the stream: a refit that changes a bit changes weights.
 """

@@ -12,29 +12,33 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 FAULTS = {  # the file, its right text and the wrong text
     "a wrong fan": (
-        "initfast/_fans.py",
+        "initfast/_weights/layouts.py",
         "axes.size(axes.outputs + axes.kernel)",
         "axes.size(axes.outputs)",
     ),
     "a wrong factor": (
-        "initfast/_schemes.py",
+        "initfast/_api/scaled.py",
         '2.0, "fan_avg", "normal"',
         '2.0, "fan_in", "normal"',
     ),
-    "a wrong Philox constant": ("csrc/philox.h", "0xBB67AE85u", "0xBB67AE87u"),
-    "a wrong coefficient": ("csrc/polynomials.h", "0x1.455cd2p-27f", "0x1.455cd4p-27f"),
-    "a tail one too short": ("csrc/writer.c", "*count + TILE - 1", "*count + TILE - 2"),
-    "a tail one too long": ("csrc/writer.c", "drawn, done * size)", "drawn, done * size + 1)"),
-    "a dropped counter carry": ("csrc/writer.c", "<< 32) / TILE_COLUMNS", "<< 62) / TILE_COLUMNS"),
-    "a thread's part too short": ("csrc/fill.c", "count + threads - 1) /", "count) /"),
-    "a float taken for an extent": ("initfast/_repeats.pyx", "floats[0] + is_float", "floats[0]"),
-    "ties rounded up": ("csrc/rounding.h", "0x7FFF + (as_bits(x) >> 16 & 1)", "0x8000"),
+    "a wrong Philox constant": ("csrc/stream/philox.h", "0xBB67AE85u", "0xBB67AE87u"),
+    "a wrong coefficient": ("csrc/stream/polynomials.h", "0x1.455cd2p-27f", "0x1.455cd4p-27f"),
+    "a tail one too short": ("csrc/cpu/writer.c", "*count + TILE - 1", "*count + TILE - 2"),
+    "a tail one too long": ("csrc/cpu/writer.c", "drawn, done * size)", "drawn, done * size + 1)"),
+    "a dropped counter carry": (
+        "csrc/cpu/writer.c",
+        "<< 32) / TILE_COLUMNS",
+        "<< 62) / TILE_COLUMNS",
+    ),
+    "a thread's part too short": ("csrc/cpu/fill.c", "count + threads - 1) /", "count) /"),
+    "a float taken for an integer": ("initfast/_engine/plans.py", "typed=True", "typed=False"),
+    "ties rounded up": ("csrc/stream/rounding.h", "0x7FFF + (as_bits(x) >> 16 & 1)", "0x8000"),
 }
 TESTS = [
     "tests/test_schemes.py",
     "tests/test_stream.py",
     "tests/test_destinations.py",
-    "tests/test_repeats.py",
+    "tests/test_cache.py",
 ]
 
 

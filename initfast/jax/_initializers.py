@@ -3,7 +3,6 @@ is how they come to raise as it does."""
 
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import jax
@@ -12,42 +11,21 @@ import numpy as np
 from jax.nn import initializers as stock
 from jax.nn.initializers import Initializer
 
-from .. import _arguments
-from .._arguments import Shape
-from .._destination import Destination
-from .._distributions import Normal, Uniform
-from .._fans import Layout, Roles, roles
-from .._fill import Formula, given, planned
-from .._formats import format_of
-from .._keys import WORDS, Key, Words
-from .._orthogonal import write_delta_orthogonal, write_orthogonal
-from .._plain import cut_normal, interval
-from .._schemes import checked_scheme, scaled_distribution
-from ._primitive import Task, fill
+from .._engine.plans import cached
+from .._weights import arguments, recipes, schemes
+from .._weights.arguments import Shape
+from .._weights.formats import format_of
+from .._weights.keys import WORDS, Key
+from .._weights.layouts import Layout, roles
+from ._primitive import Unkeyed, fill
 
 Axes = int | Sequence[int]
 
 jax.tree_util.register_static(Key)
 
 
-@dataclass(frozen=True)
-class _Draw:
-    formula: Formula
-    parameters: tuple[Any, ...]
-
-    def __call__(self, target: Destination, key: Words) -> None:
-        plan = planned(self.formula, self.parameters, target.whole, target.format, False)
-        target.write(plan, key, None)
-
-
-@dataclass(frozen=True)
-class _Orthogonal:
-    write: Callable[..., None]
-    axes: Roles
-    gain: float
-
-    def __call__(self, target: Destination, key: Words) -> None:
-        self.write(target, self.axes, self.gain, key, None)
+def _draw(formula: schemes.Formula, shape: Shape, *parameters: Any) -> Unkeyed:
+    return Unkeyed(recipes.Draw, (shape, cached(formula, shape, *parameters)))
 
 
 class _Preset(Protocol):
@@ -67,7 +45,7 @@ def _key_words(key: Any) -> Any:
 
 def _initializer(
     theirs: Initializer,
-    task_for: Callable[[Shape, float], Task],
+    recipe_for: Callable[[Shape, float], Unkeyed],
     scale: Any,
     dtype: Any,
     power: float = 1,
@@ -79,17 +57,17 @@ def _initializer(
         try:
             kind = jax.dtypes.canonicalize_dtype(float if dtype is None else dtype)
             format_of(kind)
-            extents = _arguments.shape(shape)
+            extents = arguments.shape(shape)
             if 0 in extents or max(extents, default=0) >= 2**32:
                 raise ValueError("no values, or an axis that JAX's integers cannot count")
             if not isinstance(out_sharding, jax.NamedSharding | jax.P | None):
                 raise TypeError("not a sharding that JAX takes here")
-            task, words = task_for(extents, float(scale) if known else 1.0), _key_words(key)
+            recipe, words = recipe_for(extents, float(scale) if known else 1.0), _key_words(key)
         except (TypeError, ValueError):
             if isinstance(key, Key):
                 key = jax.random.wrap_key_data(_key_words(key), impl="rbg")
             return theirs(key, shape, dtype, out_sharding)
-        values = fill(task, words, extents, kind, out_sharding)
+        values = fill(recipe, words, extents, kind, out_sharding)
         # A traced or array scale is applied by JAX, which can then differentiate it.
         return values if known else values * jnp.asarray(scale, kind) ** power
 
@@ -99,13 +77,17 @@ def _initializer(
 def uniform(scale: Any = 1e-2, dtype: Any = None) -> Initializer:
     """Return an initializer that draws uniformly from between 0 and `scale`."""
     theirs = stock.uniform(scale, dtype)
-    return _initializer(theirs, lambda _, high: _Draw(given, (Uniform, 0.0, high)), scale, dtype)
+    return _initializer(
+        theirs, lambda shape, high: _draw(schemes.uniform, shape, 0, high), scale, dtype
+    )
 
 
 def normal(stddev: Any = 1e-2, dtype: Any = None) -> Initializer:
     """Return an initializer that draws from N(0, stddev²)."""
     theirs = stock.normal(stddev, dtype)
-    return _initializer(theirs, lambda _, scale: _Draw(given, (Normal, 0.0, scale)), stddev, dtype)
+    return _initializer(
+        theirs, lambda shape, std: _draw(schemes.normal, shape, 0, std), stddev, dtype
+    )
 
 
 def truncated_normal(
@@ -113,11 +95,11 @@ def truncated_normal(
 ) -> Initializer:
     """Return an initializer that draws from N(0, stddev²), cut at `lower` and `upper` stddevs."""
 
-    def task_for(shape: Shape, scale: float) -> Task:
-        return _Draw(cut_normal, (0.0, scale, *interval((lower, upper), "cut")))
+    def recipe_for(shape: Shape, scale: float) -> Unkeyed:
+        return _draw(schemes.truncated, shape, 0, scale, (lower, upper), None)
 
     return _initializer(
-        stock.truncated_normal(stddev, dtype, lower, upper), task_for, stddev, dtype
+        stock.truncated_normal(stddev, dtype, lower, upper), recipe_for, stddev, dtype
     )
 
 
@@ -132,15 +114,12 @@ def variance_scaling(
 ) -> Initializer:
     """Return an initializer of variance ``scale / n``, where n is the fan that `mode` names."""
 
-    def task_for(shape: Shape, factor: float) -> Task:
+    def recipe_for(shape: Shape, factor: float) -> Unkeyed:
         layout = Layout(in_axis=in_axis, out_axis=out_axis, batch_axis=batch_axis)
-        roles(shape, layout)  # an error must not wait for the callback
-        return _Draw(
-            scaled_distribution, (checked_scheme(factor, mode, distribution), 1.0, None, layout)
-        )
+        return _draw(schemes.variance_scaling, shape, factor, mode, distribution, 1, None, layout)
 
     theirs = stock.variance_scaling(scale, mode, distribution, in_axis, out_axis, batch_axis, dtype)
-    return _initializer(theirs, task_for, scale, dtype, power=0.5)
+    return _initializer(theirs, recipe_for, scale, dtype, power=0.5)
 
 
 def _preset(name: str, scale: float, mode: str, distribution: str) -> _Preset:
@@ -165,22 +144,21 @@ he_normal = kaiming_normal = _preset("he_normal", 2.0, "fan_in", "truncated_norm
 def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
     """Return an initializer of random orthogonal matrices, of all other axes by `column_axis`."""
 
-    def task_for(shape: Shape, gain: float) -> Task:
+    def recipe_for(shape: Shape, gain: float) -> Unkeyed:
         if len(shape) < 2:
             raise ValueError("not a matrix")
-        return _Orthogonal(
-            write_orthogonal, roles(shape, Layout(in_axis=(), out_axis=column_axis)), gain
-        )
+        axes = roles(shape, Layout(in_axis=(), out_axis=column_axis))
+        return Unkeyed(recipes.orthogonal, (shape, axes, gain))
 
-    return _initializer(stock.orthogonal(scale, column_axis, dtype), task_for, scale, dtype)
+    return _initializer(stock.orthogonal(scale, column_axis, dtype), recipe_for, scale, dtype)
 
 
 def delta_orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
     """Return an initializer of convolution kernels that are zero but for an orthogonal centre."""
 
-    def task_for(shape: Shape, gain: float) -> Task:
+    def recipe_for(shape: Shape, gain: float) -> Unkeyed:
         if not (3 <= len(shape) <= 5 and shape[-2] <= shape[-1] and column_axis in (-1, 1)):
             raise ValueError("not a kernel that preserves norms")
-        return _Orthogonal(write_delta_orthogonal, roles(shape, "in_out"), gain)
+        return Unkeyed(recipes.delta_orthogonal, (shape, roles(shape, "in_out"), gain))
 
-    return _initializer(stock.delta_orthogonal(scale, column_axis, dtype), task_for, scale, dtype)
+    return _initializer(stock.delta_orthogonal(scale, column_axis, dtype), recipe_for, scale, dtype)

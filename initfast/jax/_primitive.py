@@ -3,45 +3,56 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.dispatch import prim_requires_devices_during_lowering
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
-from .._arguments import Shape
-from .._destination import Destination
-from .._keys import WORDS, Words
+from .._engine.render import render
+from .._engine.target import ArrayTarget
+from .._weights.arguments import Shape
+from .._weights.boxes import Box
+from .._weights.keys import WORDS, key_from_words
+from .._weights.recipes import Recipe
+from . import _compat
 
-Task = Callable[[Destination, Words], None]  # hashable
 
-# Its operands are a stack of keys, of up to four words each, and where in the tensor of shape
-# `whole` the result starts. It gives one array of shape `shape` for each key.
+class Unkeyed(NamedTuple):
+    """A recipe that lacks its key, which is known only when the compiled function runs."""
+
+    make: Callable[..., Recipe]  # called with the arguments, and then the key
+    arguments: tuple[Any, ...]
+
+
+# Its operands are a stack of keys, of up to four words each, and where in the recipe's whole
+# tensor the result starts. It gives one array of shape `shape` for each key.
 _fill = Primitive("initfast_fill")
 
 
-def _run(out: NDArray[Any], keys: Any, start: Any, task: Task, whole: Shape) -> None:
-    keys, start = np.asarray(keys), tuple(np.asarray(start).tolist())
-    # XLA pads uneven shards, so that they may reach past the tensor's end.
-    inside = tuple(slice(max(0, extent - at)) for extent, at in zip(whole, start, strict=True))
+def _run(out: NDArray[Any], keys: Any, start: Any, recipe: Unkeyed) -> None:
+    keys = np.asarray(keys)
+    shard = Box(tuple(np.asarray(start).tolist()), out.shape[keys.ndim - 1 :])
     for index in np.ndindex(keys.shape[:-1]):
-        target = Destination(out[(*index, *inside, ...)]).at(whole, start)
-        task(target, WORDS.unpack(keys[index].tobytes().ljust(WORDS.size, b"\0")))
+        key = key_from_words(WORDS.unpack(keys[index].tobytes().ljust(WORDS.size, b"\0")))
+        keyed = recipe.make(*recipe.arguments, key)
+        # XLA pads uneven shards, so that they may reach past the tensor's end.
+        inside = shard.overlap(Box.all_of(keyed.shape))
+        render(keyed, inside, ArrayTarget(out[(*index, *map(slice, inside.shape), ...)]))
 
 
-def _on_host(keys: Any, start: Any, *, task: Task, whole: Shape, shape: Shape, dtype: Any) -> Any:
+def _on_host(keys: Any, start: Any, *, recipe: Unkeyed, shape: Shape, dtype: Any) -> Any:
     shape = (*keys.shape[:-1], *shape)
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + 64, np.uint8)
     skipped = -memory.ctypes.data % 64  # JAX adopts memory without a copy only at this alignment
     out = memory[skipped : skipped + size].view(dtype).reshape(shape)
-    _run(out, keys, start, task, whole)
+    _run(out, keys, start, recipe)
     return out
 
 
@@ -73,23 +84,20 @@ def _shard_start(spec: Any, local: Shape) -> Any:
     return jnp.array(starts, np.uint32)
 
 
-def _lower_for_cpu(
-    context: Any, *operands: Any, task: Task, whole: Shape, shape: Shape, dtype: Any
-) -> Any:
+def _lower_for_cpu(context: Any, *operands: Any, recipe: Unkeyed, shape: Shape, dtype: Any) -> Any:
     def callback(_: Any, keys: Any, start: Any, out: Any) -> tuple[()]:
-        _run(np.asarray(out), keys, start, task, whole)
+        _run(np.asarray(out), keys, start, recipe)
         return ()
 
     # This is jax.experimental.buffer_callback, taken apart: a partitioned operation is lowered in
     # a module of its own, which cannot hold callbacks, so the outer module holds this one.
-    context.module_context.add_host_callback(callback)
-    index = np.uint64(len(context.module_context.host_callbacks) - 1)
+    call = _compat.host_callback(context, callback)
 
     def in_place(keys: Any, start: Any, local: Shape = shape) -> Any:
         result = jax.ShapeDtypeStruct((*keys.shape[:-1], *local), dtype)
-        return jax.ffi.ffi_call("xla_buffer_python_cpu_callback", result)(keys, start, index=index)
+        return call(result, keys, start)
 
-    mapped = getattr(context.module_context.axis_context, "manual_axes", None)
+    mapped = _compat.is_mapped_over_devices(context)
     operation = in_place if mapped else _partitioned(in_place, context.avals_in[0].ndim - 1, shape)
     return mlir.lower_fun(operation, multiple_results=False)(context, *operands)
 
@@ -98,13 +106,12 @@ def _partitioned(in_place: Callable[..., Any], stacked: int, shape: Shape) -> An
     """Let the compiler shard the result as it likes, with each device filling its own part."""
 
     def partition(_: Any, operands: Any, result: Any) -> tuple[Any, ...]:
-        sharding, ndim = result.sharding, len(result.shape)
-        tiling = sharding._to_xla_hlo_sharding(ndim)
-        ways = tiling.tile_assignment_dimensions()[:ndim] if tiling.is_tiled() else [1] * ndim
+        sharding = result.sharding
+        ways = _compat.shards_along_each_axis(sharding, len(result.shape))
         local = tuple(-(-extent // n) for extent, n in zip(result.shape, ways, strict=True))
         padded = tuple(extent * n for extent, n in zip(local, ways, strict=True))
         parts = sharding.devices_indices_map(padded)
-        mesh = Mesh(np.array(sharding._device_assignment), "device")
+        mesh = Mesh(np.array(_compat.ordered_devices(sharding)), "device")
         corners = [[part.start or 0 for part in parts[device]] for device in mesh.devices]
 
         def own_part(keys: Any, start: Any) -> Any:
@@ -137,7 +144,7 @@ def _through_host(keys: Any, start: Any, **parameters: Any) -> Any:
 
 _fill.def_impl(_eager)
 _fill.def_abstract_eval(_abstract)
-prim_requires_devices_during_lowering.add(_fill)  # as custom_partitioning does
+_compat.lower_with_devices(_fill)  # as custom_partitioning does
 batching.primitive_batchers[_fill] = _batched
 mlir.register_lowering(
     _fill, mlir.lower_fun(_through_host, multiple_results=False), cacheable=False
@@ -145,9 +152,9 @@ mlir.register_lowering(
 mlir.register_lowering(_fill, _lower_for_cpu, platform="cpu", cacheable=False)
 
 
-def fill(task: Task, key: Any, shape: Shape, dtype: Any, sharding: Any) -> Any:
-    """Return the array that `task` writes, given a key of up to four uint32 words."""
-    bind = functools.partial(_fill.bind, task=task, whole=shape, dtype=dtype)
+def fill(recipe: Unkeyed, key: Any, shape: Shape, dtype: Any, sharding: Any) -> Any:
+    """Return the array of a recipe, given a key of up to four uint32 words."""
+    bind = functools.partial(_fill.bind, recipe=recipe, dtype=dtype)
     if sharding is None:
         return bind(key, np.zeros(len(shape), np.uint32), shape=shape)
     if isinstance(sharding, PartitionSpec):

@@ -2,7 +2,7 @@
 
 from torch.nn.init import calculate_gain
 
-from ._defer import defer, materialize
+from ._defer import defer
 from ._fast_init import fast_init
 from ._init import (
     constant_,
@@ -20,6 +20,8 @@ from ._init import (
     xavier_uniform_,
     zeros_,
 )
+from ._materialize import is_deferred, materialize
+from ._save import save
 
 __all__ = [
     "calculate_gain",
@@ -28,12 +30,14 @@ __all__ = [
     "dirac_",
     "eye_",
     "fast_init",
+    "is_deferred",
     "kaiming_normal_",
     "kaiming_uniform_",
     "materialize",
     "normal_",
     "ones_",
     "orthogonal_",
+    "save",
     "sparse_",
     "trunc_normal_",
     "uniform_",

@@ -1,80 +1,124 @@
-"""Build a model without its values, shard it, then fill only this rank's part."""
+"""Runs model code with no memory behind its tensors."""
 
+import contextlib
 import gc
-import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, SupportsIndex, TypeVar
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor, nn
 
-from .. import _arguments
-from ._boxes import held_boxes, is_dtensor
-from ._fast_init import fast_init
-from ._recorder import Recorder, flush, pending_of, recording, storage_of
-from ._records import Record
+from .._weights import arguments
+from . import _compat
+from ._fast_init import fast_init, sampling_hooks
+from ._hooks import replaced
+from ._lazy import holes, logs, methods, recorder, replay
+from ._lazy.geometry import Geometry
+from ._lazy.history import Blank, View
+from ._modules import Model, held_tensors
 
-Model = TypeVar("Model", bound=nn.Module)
-
-# A record is kept on its tensor, and on the module by name, as sharding replaces the tensor.
-_RECORD, _RECORDS = "_initfast_record", "_initfast_records"
-
-
-class _Deferred(NamedTuple):
-    shape: torch.Size
-    record: Record
+_one_at_a_time = threading.RLock()  # builds share torch's generator
 
 
-def _own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    yield from module.named_parameters(recurse=False, remove_duplicate=False)
-    yield from module.named_buffers(recurse=False, remove_duplicate=False)
+def _stop_compiling(stack: contextlib.ExitStack) -> None:
+    """Compiled code reads memory by pointer. Importing the compiler just to stop it takes a second."""
+    if "torch._dynamo" in sys.modules:
+        stack.enter_context(torch.compiler.set_stance("force_eager"))
+        return
+    compile = torch.compile
+
+    def compile_for_later(*args: Any, **kwargs: Any) -> Any:
+        if logs.thread.build:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        return compile(*args, **kwargs)
+
+    stack.enter_context(replaced(torch, "compile", compile_for_later))
 
 
-def _become(tensor: Any, data: Any) -> None:
-    """Give a tensor other data, on any device. It stays the same object, so that ties hold."""
-    hooks = {
-        name: getattr(tensor, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")
-    }
-    data.requires_grad_(tensor.requires_grad)
-    if is_dtensor(tensor):
-        tensor._local_tensor = data._local_tensor
-    torch._C._swap_tensor_impl(tensor, data)
-    for name, registered in hooks.items():
-        if registered:
-            setattr(tensor, name, registered)
+@contextlib.contextmanager
+def _recording() -> Iterator[logs.Build]:
+    recorder.install()
+    methods.install()
+    with contextlib.ExitStack() as hooks:
+        hooks.enter_context(sampling_hooks)
+        hooks.enter_context(methods.deferral_hooks)
+        build, outer = logs.Build(hooks.pop_all()), logs.thread.build
+    with contextlib.ExitStack() as stack:
+        # The caller may be emptying models in torch's or accelerate's way, which loses the values.
+        if torch.get_default_device().type == "meta":
+            stack.enter_context(torch.device("cpu"))
+        if (original := _compat.unpatched_register_parameter()) is not nn.Module.register_parameter:
+            stack.enter_context(replaced(nn.Module, "register_parameter", original))
+        _stop_compiling(stack)
+        stack.callback(setattr, build, "is_running", False)
+        stack.callback(setattr, logs.thread, "build", outer)
+        logs.thread.build = build
+        stack.enter_context(_compat.including(_compat.BUILDING))
+        stack.enter_context(_compat.including(_compat.RECORDING))
+        yield build
 
 
-def _record(tensor: Tensor) -> Record:
-    if (pending := pending_of(tensor)) and (record := pending.record(tensor)):
-        return record
-    flush(tensor)
-    return Record.of_values(tensor)
+def _keep_waiting(model: nn.Module, build: logs.Build) -> None:
+    """Leave the model's tensors for `materialize`, and take them off the build's list."""
+    adopted: dict[Any, Any] = {}
+    kept = []
+    for held in held_tensors(model):
+        for tensor in _compat.inner_tensors(held.tensor):
+            if tensor.is_meta or tensor.is_quantized or not _compat.has_storage(tensor):
+                continue
+            storage, geometry = tensor.untyped_storage(), Geometry.of(tensor)
+            log = logs.log_of(tensor)
+            if log is None and storage in build.storages and not held.is_attribute:
+                # Its values were computed for real. It still waits, to follow the others' device.
+                if storage not in adopted:
+                    blank = Blank(storage.nbytes())
+                    stand_in, log = logs.new_tensor(geometry, tensor.device, build, contents=blank)
+                    log.use_memory(storage)
+                    adopted[storage] = stand_in.untyped_storage()
+                logs.become(tensor, logs.alias(adopted[storage], geometry))
+                log = logs.log_of(tensor)
+            if log is not None:
+                log.is_weight |= held.is_parameter
+                _settle_holes(log, geometry)
+                kept.append(tensor.untyped_storage())
+    build.storages -= kept  # type: ignore[arg-type]
 
 
-def _can_move(tensor: Tensor, recorder: Recorder) -> bool:
-    if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_quantized:
-        return False
-    # Tensors from outside `build`, such as a pretrained part, are not ours to empty.
-    return storage_of(tensor) in recorder.created and tensor.is_leaf and tensor.grad is None
+def _settle_holes(log: logs.Log, geometry: Geometry) -> None:
+    """Work out once, and not for each copy and shard, that a tensor's parts were all written."""
+    contents = log.contents
+    is_whole = geometry.covers(contents.nbytes) and not geometry.may_overlap
+    if contents.has_holes and is_whole and log.memory is None:
+        contents.has_holes = holes.by_boxes(View(contents, geometry)) is not False
 
 
-def _move_to_meta(model: nn.Module, recorder: Recorder) -> None:
-    for module in model.modules():
-        if isinstance(module, torch.jit.ScriptModule):  # it holds its tensors out of our reach
-            continue
-        for name, tensor in _own_tensors(module):
-            if _can_move(tensor, recorder):
-                setattr(tensor, _RECORD, _Deferred(tensor.shape, _record(tensor)))
-                _become(tensor, torch.empty_like(tensor, device="meta"))
-            if deferred := getattr(tensor, _RECORD, None):
-                vars(module).setdefault(_RECORDS, {})[name] = deferred
+def _make_the_rest_real(build: logs.Build) -> None:
+    """Whatever else outlives the build, as in a cache, becomes an ordinary tensor."""
+
+    def strays() -> Iterable[Any]:
+        return [storage for storage in build.storages if logs.LOG in storage.__dict__]
+
+    if strays():
+        gc.collect()
+    if not (storages := set(strays())):
+        return
+    for storage in storages:
+        storage.__dict__[logs.LOG].is_waiting = False
+    tensors = (each for each in gc.get_objects() if issubclass(type(each), Tensor))
+    for tensor in (each for each in tensors if not nn.parameter.is_lazy(each)):
+        if logs.log_of(tensor) and tensor.untyped_storage() in storages:
+            logs.become(tensor, logs.real_view(tensor))
+            logs.note_made(tensor)
 
 
 def defer(build: Callable[[], Model], *, seed: SupportsIndex) -> Model:
-    """Run model code, and return the model on the meta device with a record of its values.
+    """Run model code, and return the model with a record of its values in place of memory.
 
-    Large tensors are neither sampled nor touched. After any sharding, `materialize` gives each
-    the very bits that ``with fast_init(seed=seed): build()`` gives in one process.
+    Whatever is then done to the model acts as on the eager one, or raises an error. After any
+    sharding, `materialize` gives each tensor the very bits that
+    ``with fast_init(seed=seed): build()`` gives in one process.
 
     Parameters
     ----------
@@ -86,84 +130,28 @@ def defer(build: Callable[[], Model], *, seed: SupportsIndex) -> Model:
     Examples
     --------
     >>> model = initfast.torch.defer(lambda: torch.nn.Linear(512, 512), seed=0)
-    >>> model.weight.is_meta
+    >>> initfast.torch.is_deferred(model)
     True
-    >>> initfast.torch.materialize(model).weight.is_meta
+    >>> initfast.torch.is_deferred(initfast.torch.materialize(model))
     False
     """
     if isinstance(build, nn.Module) or not callable(build):
         raise TypeError("build must be a function that returns the model, such as lambda: Model()")
-    seed = _arguments.integer(seed, "seed")
-    with recording() as recorder, fast_init(seed):
-        model = build()
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"build must return a torch.nn.Module, not {type(model).__name__}")
-    with torch._C.DisableTorchFunction():
-        _move_to_meta(model, recorder)
-        # What still waits is held some other way, as by a plain attribute, and must be real.
-        if any(map(pending_of, recorder.created)):
-            gc.collect()
-            flush(list(recorder.created))
+    seed, recording = arguments.integer(seed, "seed"), None
+    try:
+        with _one_at_a_time, fast_init(seed), _recording() as recording:
+            model = build()
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"build must return a torch.nn.Module, not {type(model).__name__}")
+        with _compat.plainly():
+            _keep_waiting(model, recording)
+            _make_the_rest_real(recording)
+    except BaseException:
+        # The traceback holds the half-built model, which must not be allocated. What is used
+        # again gets its memory then.
+        if recording is not None:
+            recording.abandon()
+        raise
+    finally:
+        replay.forget()
     return model
-
-
-def _rendered(tensor: Any, record: Record, device: torch.device) -> Tensor:
-    sharded = is_dtensor(tensor)
-    local = torch.empty_like(tensor._local_tensor if sharded else tensor, device=device)
-    long_axes = [axis for axis, extent in enumerate(tensor.shape) if extent != 1]
-    short_axes = [axis for axis, extent in enumerate(tensor.shape) if extent == 1]
-    for index, start in held_boxes(tensor) if sharded else [((), (0,) * tensor.ndim)]:
-        record.render(local[index].squeeze(short_axes), tuple(start[axis] for axis in long_axes))
-    return type(tensor)(local, tensor._spec, requires_grad=False) if sharded else local
-
-
-def _waiting_tensors(module: nn.Module) -> list[tuple[Tensor, Record]]:
-    found: dict[Tensor, tuple[str, set[Record]]] = {}
-    for path, owner in module.named_modules():
-        for name, tensor in _own_tensors(owner):
-            if tensor.is_meta:
-                _, records = found.setdefault(tensor, (f"{path}.{name}".lstrip("."), set()))
-                deferred = getattr(tensor, _RECORD, None) or vars(owner).get(_RECORDS, {}).get(name)
-                if deferred and deferred.shape == tensor.shape:
-                    records.add(deferred.record)
-    if unknown := [name for name, records in found.values() if len(records) != 1]:
-        raise ValueError(
-            f"no record of how to fill {', '.join(unknown)}: a meta tensor must come from defer "
-            "and keep its name and shape, and ties must be made inside build"
-        )
-    return [(tensor, records.pop()) for tensor, (_, records) in found.items()]
-
-
-def materialize(module: Model, *, device: torch.device | str | int = "cpu") -> Model:
-    """Allocate and fill this rank's part of a deferred model, with no communication.
-
-    Parameters
-    ----------
-    module : torch.nn.Module
-        A model from `defer`, or any part of one, sharded or not. Tensors that are no longer on
-        the meta device are left as they are.
-    device : torch.device or str
-        Where the tensors go. It does not affect their values.
-
-    Returns
-    -------
-    torch.nn.Module
-        `module`.
-    """
-    device = torch.device(device)
-    if device.type == "meta":
-        raise ValueError("device must not be the meta device")
-    jobs = _waiting_tensors(module)
-    if not jobs and any(_RECORDS in vars(owner) for owner in module.modules()):
-        warnings.warn(
-            "materialize found nothing on the meta device; "
-            "call it in place of to_empty, which leaves tensors uninitialized",
-            stacklevel=2,
-        )
-    with torch.no_grad():
-        for tensor, record in jobs:
-            _become(tensor, _rendered(tensor, record, device))
-            vars(tensor).pop(_RECORD, None)
-    for owner in module.modules():
-        vars(owner).pop(_RECORDS, None)
-    return module

@@ -1,129 +1,72 @@
-"""torch's three ways to sample, on initfast's kernels.
+"""From a torch call to a recipe, rendered.
 
-Each returns whether it served the tensor. It declines whatever torch refuses or gives a special
-meaning, so that the caller can let torch's own operation answer.
+Each function reports whether it served the tensor. If it did not, the caller lets torch's own
+operation answer, which is how the adapter comes to raise and warn as torch does.
 """
 
-import functools
-import math
-import threading
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.overrides import has_torch_function_unary
 
-from .. import _core
-from .._destination import Destination
-from .._distributions import Constant, Distribution, Normal, TruncatedNormal, Uniform
-from .._keys import WORDS, Key, Words
-from ._boxes import UnsafeTensorError
-from ._tensors import drawn_format, is_traced, ordinary_address, tensor_destination
-
-Generator = torch.Generator | None
-GENERATOR_TYPES = (type(None), torch.Generator)  # isinstance is slow on the union
-
-
-class _KeyBuffer(threading.local):
-    def __init__(self) -> None:
-        self.bytes = bytearray(WORDS.size)
-        with torch.inference_mode(False):
-            words = torch.frombuffer(self.bytes, dtype=torch.int64)
-        self.draw = functools.partial(words.random_, -(2**63), None)
+from .._engine.plans import cached
+from .._engine.render import render
+from .._engine.target import Target
+from .._weights.keys import Key
+from .._weights.recipes import Draw
+from . import _compat, _formulas
+from ._generators import GENERATOR_TYPES, Generator, next_key
+from ._memory import TensorTarget
+from ._shards import UnsafeTensorError
+from ._targets import Void, target_of
 
 
-_buffer = _KeyBuffer()
+def _is_capturing(device: torch.device) -> bool:
+    """A key is drawn on the host, so a captured graph would replay the same values."""
+    module = getattr(torch, device.type, None)
+    return hasattr(module, "is_current_stream_capturing") and module.is_current_stream_capturing()  # type: ignore[union-attr]
 
 
-def next_key(generator: Generator) -> Words:
-    """Draw 128 bits. The default is the CPU's generator on every device, so that devices agree."""
-    if generator is None:
-        _buffer.draw()
-    elif generator.device.type == "cpu":
-        _buffer.draw(generator=generator)
-    else:
-        # Reading numbers back from an accelerator would wait for it; its position is on the host.
-        offset = generator.get_offset()
-        generator.set_offset(offset + 4)
-        return Key.from_bits(generator.initial_seed()).child(offset)._words
-    return WORDS.unpack(_buffer.bytes)
-
-
-def served(tensor: torch.Tensor) -> Destination | None:
+def served(tensor: Tensor, generator: Any = None) -> Target | None:
+    if _compat.is_traced() or not isinstance(generator, GENERATOR_TYPES):
+        return None
     try:
-        return None if is_traced() else tensor_destination(tensor)
+        target = target_of(tensor)
     except UnsafeTensorError:
         raise
-    except (TypeError, ValueError, NotImplementedError):  # the last: it has no storage
+    except (TypeError, ValueError):
         return None
+    return target if tensor.is_cpu or not _is_capturing(tensor.device) else None
 
 
-def _floats(*numbers: Any) -> list[float]:
-    return [number.__float__() or 0.0 for number in numbers]  # unlike float(), refuses a string
+def key_for(target: Target, generator: Generator) -> Key:
+    tensor = target.array
+    device = None if tensor.is_cpu or _compat.is_dtensor(tensor) else tensor.device
+    if type(target) is TensorTarget:
+        return next_key(generator, device)
+    with _compat.without_our_keys():  # during `defer`, drawing the key must not be recorded
+        return next_key(generator, device)
 
 
-def uniform(dtype: torch.dtype, *bounds: Any) -> Distribution | None:
-    (low, high), largest = _floats(*bounds), torch.finfo(dtype).max
-    fits = -largest <= low <= high <= largest and high - low <= largest
-    return Uniform(low, high) if fits else None
-
-
-def normal(dtype: torch.dtype, *moments: Any) -> Distribution | None:
-    mean, std = _floats(*moments)
-    if not (math.isfinite(mean) and 0 <= std < math.inf):
-        return None
-    return Normal(mean, std / math.sqrt(2) if dtype.is_complex else std)
-
-
-def truncated(dtype: torch.dtype, *parameters: Any) -> Distribution | None:
-    mean, std, a, b = _floats(*parameters)
-    fits = math.isfinite(mean) and 0 < std < math.inf and a <= b and a < math.inf and b > -math.inf
-    return TruncatedNormal(mean, std, a, b) if fits and not dtype.is_complex else None
-
-
-def constant(dtype: torch.dtype, value: Any) -> Distribution | None:
-    fits = abs(value) <= torch.finfo(dtype).max and not dtype.is_complex
-    return Constant(*_floats(value)) if fits else None
-
-
-Describe = Callable[..., Distribution | None]
-
-
-def _plan(describe: Describe, dtype: torch.dtype, *parameters: Any) -> _core.Plan | None:
-    try:
-        distribution = describe(dtype, *parameters)
-        return None if distribution is None else distribution.plan(drawn_format(dtype.to_real()))
-    except (AttributeError, TypeError, ValueError, OverflowError):
-        return None
-
-
-@functools.lru_cache(maxsize=512, typed=True)
-def _kept_plan(*request: Any) -> _core.Plan | None:
-    changeable = any(isinstance(value, torch.Tensor) for value in request)
-    return None if changeable else _core.in_default_environment(_plan, *request)
-
-
-def draw(tensor: Any, generator: Any, describe: Describe, *parameters: Any) -> bool:
-    try:
-        plan = _kept_plan(describe, tensor.dtype, *parameters)
-    except TypeError:  # unhashable, as a NumPy array is
-        plan = None
-    plan = plan or _core.in_default_environment(_plan, describe, tensor.dtype, *parameters)
-    if not (plan and isinstance(generator, GENERATOR_TYPES)):
+def draw(tensor: Tensor, generator: Any, formula: _formulas.Formula, *parameters: Any) -> bool:
+    if has_torch_function_unary(tensor):  # a mode would slow every look at the tensor
+        with _compat.no_torch_function():
+            return draw(tensor, generator, formula, *parameters)
+    if (target := served(tensor, generator)) is None:
         return False
-    if describe is not constant and not is_traced() and (address := ordinary_address(tensor)):
-        torch._C._increment_version((tensor,))
-        _core.fill_contiguous(plan, next_key(generator), address, tensor.numel(), None)
-        return True
-    # Function modes, such as `with torch.device(...)`, would slow every look at the tensor.
-    with torch._C.DisableTorchFunction():
-        if (target := served(tensor)) and target.count:
-            target.write(plan, (0, 0) if describe is constant else next_key(generator), None)
-    return target is not None
+    dtype, shape = tensor.dtype, target.shape
+    own_shape = shape[:-1] if dtype.is_complex and type(target) is not Void else shape
+    if (distribution := cached(formula, dtype, own_shape, *parameters)) is None:
+        return False
+    if type(target) is not Void:
+        render(Draw(shape, distribution, key_for(target, generator)), None, target)
+    return True
 
 
-def draw_truncated(tensor: Any, generator: Any, mean: Any, std: Any, a: Any, b: Any) -> bool:
-    if not draw(tensor, generator, truncated, mean, std, a, b):
+def draw_truncated(tensor: Tensor, generator: Any, mean: Any, std: Any, a: Any, b: Any) -> bool:
+    if not draw(tensor, generator, _formulas.truncated, mean, std, a, b):
         return False
     if not a - 2 * std <= mean <= b + 2 * std and not tensor.is_meta:
         warnings.warn(  # the values are right, but swapped arguments are the likely cause

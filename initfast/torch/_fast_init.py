@@ -1,122 +1,185 @@
-"""Sends unchanged model code's sampling to initfast."""
+"""Sends unchanged model code's sampling to initfast.
+
+Inside a block, this thread's operations carry a dispatch key, as deferred tensors always do. Only
+the operations below have kernels for it, so that all others cost nothing.
+"""
 
 import contextlib
+import functools
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, SupportsIndex
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor, nn
 
-from .. import _arguments
-from . import _draws
-from ._tensors import is_traced
+from .._api.structured import dirac, identity
+from .._weights import arguments
+from . import _compat, _formulas, _generators
+from ._compat import SAMPLING, HookPoint, Op
+from ._draws import draw, draw_truncated
+from ._hooks import Function, Hooks, replaced
+from ._lazy.logs import is_waiting
+from ._memory import FORMAT_OF
+from ._targets import hidden_parts, is_sharded, sliced_base
 
 aten = torch.ops.aten
-Op = Callable[..., Any]
+sampling_hooks = Hooks()
+_STANDARD = (0.0, 1.0)  # the defaults of both distributions
 
-_UNIFORM, _NORMAL = aten.uniform_.default, aten.normal_.default
-# For each factory, its distribution and the operation that allocates the same tensor.
-_FACTORIES = {
-    getattr(factory, overload): (describe, empty)
-    for factory, describe, empty in [
-        (aten.rand, _draws.uniform, aten.empty.memory_format),
-        (aten.randn, _draws.normal, aten.empty.memory_format),
-        (aten.rand_like, _draws.uniform, aten.empty_like.default),
-        (aten.randn_like, _draws.normal, aten.empty_like.default),
+# For each factory, its formula and the operation that allocates the same tensor.
+FACTORIES = {
+    getattr(factory, overload): (formula, empty)
+    for factory, formula, empty in [
+        (aten.rand, _formulas.uniform, aten.empty.memory_format),
+        (aten.randn, _formulas.normal, aten.empty.memory_format),
+        (aten.rand_like, _formulas.uniform, aten.empty_like.default),
+        (aten.randn_like, _formulas.normal, aten.empty_like.default),
     ]
     for overload in ("default", "generator", "out", "generator_out")
     if overload in factory.overloads()
 }
-_FACTORIES[aten.normal.float_float] = _draws.normal, aten.empty.memory_format
-_FACTORIES[aten.normal.float_float_out] = _draws.normal, aten.empty.memory_format
+FACTORIES[aten.normal.float_float] = _formulas.normal, aten.empty.memory_format
+FACTORIES[aten.normal.float_float_out] = _formulas.normal, aten.empty.memory_format
+IN_PLACE = {aten.uniform_.default: _formulas.uniform, aten.normal_.default: _formulas.normal}
 
 
-class QuietMode(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    __init__: Callable[..., None]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports torch._dynamo, which takes a second
+def _sample_in_place(op: Op, keys: Any, tensor: Tensor, *given: Any, generator: Any = None) -> Any:
+    if torch.is_grad_enabled() and tensor.requires_grad and not _compat.is_traced():
+        tensor.zero_()  # to autograd, which runs after this kernel, it is the same operation
+    if draw(tensor, generator, IN_PLACE[op], *given, *_STANDARD[len(given) :]):
+        return tensor
+    return kernels().pass_on(op, keys, tensor, *given, generator=generator)
 
 
-class _Sampling(QuietMode):
-    def __torch_dispatch__(self, func: Op, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is _UNIFORM or func is _NORMAL:
-            describe = _draws.uniform if func is _UNIFORM else _draws.normal
-            parameters = (*args[1:], *(0.0, 1.0)[len(args) - 1 :])
-            if _draws.draw(args[0], kwargs.get("generator"), describe, *parameters):
-                return args[0]
-        elif func in _FACTORIES and not is_traced():
-            describe, empty = _FACTORIES[func]
-            *parameters, like = args
-            options = dict(kwargs)
-            generator, tensor = options.pop("generator", None), options.pop("out", None)
-            if tensor is None:
-                tensor = empty(like, **options)
-            elif tensor.shape != (shape := torch.Size(getattr(like, "shape", like))):
-                tensor.resize_(shape)
-            if _draws.draw(tensor, generator, describe, *(parameters or (0.0, 1.0))):
-                return tensor
-        elif _fusion.unseen and _fusion.unseen[-1][0] in sys.modules:
-            _fusion.patch_imported()  # a layer allocates before it initializes
-        return func(*args, **kwargs)
+def _sample_anew(op: Op, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _compat.is_traced():
+        formula, empty = FACTORIES[op]
+        *parameters, like = args
+        options = dict(kwargs)
+        generator, tensor = options.pop("generator", None), options.pop("out", None)
+        if tensor is None:
+            tensor = empty(like, **options)
+        elif tensor.shape != (shape := torch.Size(getattr(like, "shape", like))):
+            tensor.resize_(shape)
+        if draw(tensor, generator, formula, *(parameters or _STANDARD)):
+            return tensor
+    return kernels().pass_on(op, keys, *args, **kwargs)
 
 
-class _Fusion:
-    """Replaces the functions behind torch's and timm's `trunc_normal_` while any block is open.
-
-    No mode sees either as one operation, but both look these names up when they are called.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.thread = threading.local()
-        self.blocks = 0
-        self.unseen: list[tuple[str, str]] = []
-        self.patches = contextlib.ExitStack()
-
-    def _fused(self, original: Op) -> Op:
-        def trunc_normal_(tensor: Any, mean: Any, std: Any, a: Any, b: Any, **options: Any) -> Any:
-            inside = getattr(self.thread, "blocks", 0)
-            if inside and _draws.draw_truncated(tensor, options.get("generator"), mean, std, a, b):
-                return tensor
-            return original(tensor, mean, std, a, b, **options)
-
-        return trunc_normal_
-
-    def patch_imported(self) -> None:
-        with self.lock:
-            for path, name in list(self.unseen):
-                if original := getattr(sys.modules.get(path), name, None):
-                    self.unseen.remove((path, name))
-                    self.patches.callback(setattr, sys.modules[path], name, original)
-                    setattr(sys.modules[path], name, self._fused(original))
-
-    def __enter__(self) -> None:
-        self.thread.blocks = getattr(self.thread, "blocks", 0) + 1
-        with self.lock:
-            self.blocks += 1
-            if self.blocks == 1:
-                self.unseen = [
-                    ("torch.nn.init", "_no_grad_trunc_normal_"),
-                    ("timm.layers.weight_init", "_trunc_normal_"),
-                ]
-            self.patch_imported()
-
-    def __exit__(self, *error: object) -> None:
-        self.thread.blocks -= 1
-        with self.lock:
-            self.blocks -= 1
-            if self.blocks == 0:
-                self.patches.close()
+def _eye(op: Op, keys: Any, *size: int, out: Tensor) -> Any:
+    if _compat.is_dtensor(out) and out.shape == size and not _compat.is_traced():
+        return identity(out=out)
+    return kernels().pass_on(op, keys, *size, out=out)
 
 
-_fusion = _Fusion()
+def _fill(op: Op, keys: Any, tensor: Tensor, *value: Any) -> Any:
+    if op is aten.fill_.Tensor and _compat.is_dtensor(tensor) and not _compat.is_traced():
+        return tensor.fill_(value[0].item())  # as in w[0] = 1, for which a DTensor has no rule
+    kernels().pass_on(op, keys, tensor, *value)
+    for part in hidden_parts(tensor):
+        op(part, *value)
+    return tensor
+
+
+def _add_kernel(to: _compat.Kernels, kernel: Function, *ops: Op) -> None:
+    for op in ops:
+        to.add(op.name(), functools.partial(kernel, op), with_keys=True)
+
+
+@functools.cache
+def kernels() -> _compat.Kernels:
+    registered = _compat.Kernels(SAMPLING)
+    _add_kernel(registered, _sample_in_place, *IN_PLACE)
+    _add_kernel(registered, _sample_anew, *FACTORIES)
+    _add_kernel(registered, _eye, aten.eye.m_out)
+    return registered
+
+
+@functools.cache
+def _watch_fills() -> contextlib.AbstractContextManager[None]:
+    """Fills are common, so they get a kernel only in a program that can have sharded tensors."""
+    _add_kernel(kernels(), _fill, aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default)
+    return contextlib.nullcontext()
+
+
+def _with_origin(get: Function, needs_it: Callable[[Tensor], bool]) -> Function:
+    def get_with_origin(tensor: Tensor) -> Any:
+        result = get(tensor)
+        if _compat.is_included(SAMPLING) and not _compat.is_traced() and needs_it(tensor):
+            setattr(result, _compat.ORIGIN, tensor)
+        return result
+
+    return get_with_origin
+
+
+@contextlib.contextmanager
+def _keeping_origins(kind: type, needs_it: Callable[[Tensor], bool]) -> Iterator[None]:
+    """Let a write to `.data` or `.detach()` find the shards that the tensor stands for."""
+    data: Any = Tensor.data
+    with (
+        replaced(kind, "data", property(_with_origin(data.__get__, needs_it), data.__set__)),
+        replaced(kind, "detach", _with_origin(Tensor.detach, needs_it)),
+    ):
+        yield
+
+
+def _dtensor_origins() -> contextlib.AbstractContextManager[None]:
+    kind = sys.modules["torch.distributed.tensor"].DTensor
+    return _keeping_origins(kind, lambda tensor: sliced_base(tensor) is not None)
+
+
+def _zero_3_origins() -> contextlib.AbstractContextManager[None]:
+    return _keeping_origins(nn.Parameter, is_sharded)
+
+
+for _hook in _watch_fills, _dtensor_origins:
+    sampling_hooks.add("torch.distributed.tensor", _hook)
+for _hook in _watch_fills, _zero_3_origins:
+    sampling_hooks.add("deepspeed", _hook)
+
+
+def _is_ours(tensor: Tensor) -> bool:
+    return (_compat.is_included(SAMPLING) or is_waiting(tensor)) and not _compat.is_traced()
+
+
+@sampling_hooks.wraps(_compat.TRUNCATED_NORMAL)
+@sampling_hooks.wraps(_compat.TIMM_TRUNCATED_NORMAL)
+def _truncated_normal(
+    original: Function, tensor: Tensor, mean: Any, std: Any, a: Any, b: Any, **options: Any
+) -> Any:
+    if _is_ours(tensor) and draw_truncated(tensor, options.get("generator"), mean, std, a, b):
+        return tensor
+    return original(tensor, mean, std, a, b, **options)
+
+
+@sampling_hooks.diverts(HookPoint("torch.nn.init", "orthogonal_"))
+def _orthogonal(original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """torch has no QR factorization in 16 bits."""
+    if tensor.dtype not in (torch.float16, torch.bfloat16) or not _is_ours(tensor):
+        return original(tensor, *args, **kwargs)
+    with torch.no_grad():
+        wide = torch.empty_like(tensor, dtype=torch.float32, memory_format=torch.contiguous_format)
+        return tensor.copy_(original(wide, *args, **kwargs))
+
+
+@sampling_hooks.diverts(HookPoint("torch.nn.init", "dirac_"))
+def _dirac(original: Function, tensor: Tensor, groups: int = 1) -> Any:
+    """torch's own would gather a DTensor for each element that it sets, and then lose it."""
+    is_kernel = 3 <= tensor.ndim <= 5 and tensor.size(0) % groups == 0 and tensor.dtype in FORMAT_OF
+    if _compat.is_dtensor(tensor) and is_kernel and _is_ours(tensor):
+        return dirac(out=tensor, groups=groups)
+    return original(tensor, groups)
+
+
+@sampling_hooks.wraps(_compat.DTENSOR_FACTORY)
+def _dtensor_factory(original: Function, factory: Function, *args: Any, **kwargs: Any) -> Any:
+    """torch samples each local tensor alone, and separates ranks by a generator's offset."""
+    if factory not in (torch.rand, torch.randn) or not _compat.is_included(SAMPLING):
+        return original(factory, *args, **kwargs)
+    tensor = original(torch.empty, *args, **kwargs)
+    with torch.no_grad():
+        return tensor.uniform_() if factory is torch.rand else tensor.normal_()
 
 
 @contextlib.contextmanager
@@ -137,8 +200,10 @@ def fast_init(seed: SupportsIndex | None = None) -> Iterator[None]:
     >>> with initfast.torch.fast_init(seed=0):
     ...     model = torch.nn.Transformer(64, batch_first=True)
     """
-    with torch.random.fork_rng(devices=[], enabled=seed is not None):
+    kernels()
+    with contextlib.ExitStack() as stack:
         if seed is not None:
-            torch.default_generator.manual_seed(_arguments.integer(seed, "seed"))
-        with _fusion, _Sampling():
-            yield
+            stack.enter_context(_generators.seeded(arguments.integer(seed, "seed")))
+        stack.enter_context(sampling_hooks)
+        stack.enter_context(_compat.including(SAMPLING))
+        yield

@@ -22,5 +22,5 @@
      _mm256_stream_si256((__m256i *)(to) + 1, HIGH(x)))
 
 #define BACKEND initfast_avx512
-#define PRIMITIVES "simd/avx512.h"
-#include "compile_backend.h"
+#define PRIMITIVES "stream/simd/avx512.h"
+#include "cpu/compile_backend.h"

@@ -5,14 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "simd/portable.h"
+#include "stream/simd/portable.h"
 
-#include "gpu_thread.h"
+#include "gpu/thread.h"
 #include "initfast.h"
 
 static void run_gpu_threads(const initfast_plan *plan, initfast_key key,
                             const initfast_destination *to) {
-    static packet shared[GPU_TILES * TILE_PACKETS(FLOAT64)];
+    static packet shared[GPU_TILES * TILE_PACKETS(INITFAST_FLOAT64)];
     initfast_gpu_job job;
     uint64_t blocks = initfast_prepare_gpu_job(&job, plan, key, to);
     for (uint32_t block = 0; block < blocks; block++) {

@@ -2,9 +2,9 @@
 #include <stdio.h>
 
 #define WAYS 1
-#include "simd/portable.h"
+#include "stream/simd/portable.h"
 
-#include "transforms.h"
+#include "stream/transforms.h"
 
 static void note(double *worst, double error) {
     if (!(fabs(error) <= *worst)) *worst = isnan(error) ? INFINITY : fabs(error);

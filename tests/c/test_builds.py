@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given, settings
 
 import initfast
-from initfast import _core
+from initfast._engine import binding
 
 from ..support import CASES, DTYPES, GUARD, ROOT, View, cases, keys, numpy_dtype, views
 
 pytestmark = pytest.mark.toolchain
 
 FLAGS = "-std=gnu11 -ffp-contract=off -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow -Werror"
-HOST = _core.backends()
+HOST = binding.backends()
 BUILDS = {  # compiler, what runs its programs, and the backends to try
     "gcc": ("gcc -O2", "", [*HOST, "gpu"]),
     "clang": ("clang -O2", "", HOST),
@@ -82,7 +82,7 @@ def harness(request, tmp_path_factory):
     def compile_one(source):
         subprocess.run([*command, f"-I{ROOT}/csrc", "-c", source], cwd=folder, check=True)
 
-    sources = {path.name: path for path in [*ROOT.glob("csrc/*.c"), ROOT / "tests/c/harness.c"]}
+    sources = {path.name: path for path in [*ROOT.glob("csrc/*/*.c"), ROOT / "tests/c/harness.c"]}
     if request.param == "avx512":
         sources["backend_avx512.c"] = ROOT / "tests/c/emulated_avx512.c"
     with ThreadPoolExecutor(initfast.get_num_threads()) as pool:

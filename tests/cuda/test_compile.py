@@ -9,7 +9,7 @@ from ..support import DTYPES
 if sys.platform != "linux":
     pytest.skip("CUDA needs Linux", allow_module_level=True)
 
-from initfast.cuda import _compile
+from initfast._engine.cuda import compile as _compile
 
 KINDS = range(6)
 
@@ -42,3 +42,17 @@ def test_cache_is_used_unless_damaged(tmp_path, monkeypatch):
 def test_errors_are_raised():
     with pytest.raises(RuntimeError, match=r"(?s)NVRTC_ERROR_COMPILATION.*undeclared"):
         _compile.compile_source("int f() { return undeclared; }", 90)
+
+
+def test_a_gpu_that_nvrtc_rejects_is_left_to_the_host_with_one_warning(monkeypatch):
+    from initfast._engine.binding import Plan
+    from initfast._engine.cuda import launch
+
+    monkeypatch.setattr(launch, "architecture", lambda device: 30)
+    monkeypatch.setattr(launch, "_without_kernels", set())
+    monkeypatch.setattr(launch.driver, "cuCtxGetDevice", lambda: (0, 77))
+    memory = 0, (9,), (4,), 1, False
+    with pytest.warns(UserWarning, match="GPU 77.*through the host") as warnings:
+        for plan in Plan.normal(1, 0, 1), Plan.uniform(1, 0, 1):
+            assert launch.launch(plan, (0, 0), memory, (9,), None, 77, 0) is False
+    assert len(warnings) == 1

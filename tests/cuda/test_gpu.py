@@ -13,6 +13,7 @@ import initfast.torch as init
 
 from ..support import CASES, DTYPES, assert_same_bits, cases, keys, run_python, views
 from ..test_stream import STARTS, any_case
+from ..torch import accelerator
 from ..torch.support import MODELS, assert_identical, assert_same_model
 from ..torch.test_init import RANDOM, seeded, tensor_view
 
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(autouse=True)
 def forbid_staging(monkeypatch):
-    monkeypatch.delattr(initfast.torch._tensors.TensorDestination, "_stage")
+    monkeypatch.delattr(initfast._engine.target.Target, "draw_on_the_host")
 
 
 def assert_as_on_the_cpu(fill, shape, dtype):
@@ -94,10 +95,10 @@ def test_structured_schemes_into_cupy():
 def test_square_root_is_correctly_rounded():
     import cupy
 
-    from initfast.cuda._compile import SOURCES
+    from initfast._engine.cuda.compile import SOURCES
 
     source = """
-        #include "simd/cuda.h"
+        #include "stream/simd/cuda.h"
         extern "C" __global__ void count(unsigned first, unsigned *wrong) {
             float x = as_float(first + blockIdx.x * 256 + threadIdx.x);
             if (root(x) != __fsqrt_rn(x)) atomicAdd(wrong, 1);
@@ -153,13 +154,54 @@ def test_thread_that_has_not_used_cuda():
 
 
 def test_driver_errors_are_raised():
-    from initfast.cuda._launch import launch
+    from initfast._engine.cuda.launch import launch
 
-    job = initfast._core.GpuJob(
-        initfast._core.Plan.normal(1, 0, 1), (0, 0), (0, (9,), (4,), 1, False), (9,), (0,)
-    )
+    plan = initfast._engine.binding.Plan.normal(1, 0, 1)
     with pytest.raises(RuntimeError, match="CUDA_ERROR_INVALID_DEVICE"):
-        launch(job, 999, 0)
+        launch(plan, (0, 0), (0, (9,), (4,), 1, False), (9,), None, 999, 0)
+
+
+@pytest.mark.parametrize("check", accelerator.CHECKS, ids=lambda check: check.__name__)
+def test_what_the_stand_in_accelerator_is_tested_for(check):
+    check(torch.device("cuda", 0), torch.cuda.memory_allocated)
+
+
+def test_seeds_queued_before_cuda_starts():
+    output = run_python("""
+        import torch, initfast.torch as init
+        torch.cuda.manual_seed(5)
+        with init.fast_init(seed=0):
+            assert not torch.cuda.is_initialized()
+            on_gpu = torch.randn(9, device="cuda")
+        with init.fast_init(seed=0):
+            print(torch.equal(on_gpu.cpu(), torch.randn(9)))
+    """)
+    assert output.strip() == "True"
+
+
+def test_megatrons_tracker_separates_shards():
+    from megatron.core.tensor_parallel.random import CudaRNGStatesTracker
+
+    def rank(number):
+        torch.manual_seed(1234)
+        (tracker := CudaRNGStatesTracker()).add("shards", 1234 + 2718 + number)
+        with init.fast_init():
+            with tracker.fork("shards"):
+                shard = torch.randn(99, device="cuda")
+            return shard, torch.randn(99, device="cuda")
+
+    (shard, replica), (other_shard, other_replica) = rank(0), rank(1)
+    assert not torch.equal(shard, other_shard)
+    assert torch.equal(replica, other_replica)
+
+
+def test_a_captured_graph_draws_anew_at_each_replay():
+    tensor, graph = torch.zeros(9999, device="cuda"), torch.cuda.CUDAGraph()
+    with init.fast_init(), torch.cuda.graph(graph):
+        tensor.normal_()
+    first, second = ((graph.replay(), tensor.clone())[1] for _ in range(2))
+    assert 0.9 < first.std() < 1.1
+    assert not torch.equal(first, second)
 
 
 def test_fast_init_on_the_gpu():
@@ -170,11 +212,10 @@ def test_fast_init_on_the_gpu():
 
 
 @pytest.mark.parametrize("name", ["LlamaForCausalLM", "MambaForCausalLM", "NanoGPT"])
-def test_materialize_one_rank_on_the_gpu(name, monkeypatch):
+def test_materialize_one_rank_on_the_gpu(name):
     from torch.distributed.fsdp import fully_shard
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    monkeypatch.setattr(initfast.torch._recorder, "LARGE_BYTES", 1024)
     with init.fast_init(seed=0):
         expected = MODELS[name]()
     assert_same_model(init.materialize(init.defer(MODELS[name], seed=0), device="cuda"), expected)

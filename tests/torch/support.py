@@ -1,10 +1,13 @@
 """Real model code, built from small configurations."""
 
+import contextlib
 import math
 
 import torch
 import transformers
 from torch import nn
+
+import initfast.torch as init
 
 TEXT = {
     "vocab_size": 203,
@@ -107,3 +110,32 @@ def assert_same_model(actual, expected):
         gathered = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
         assert_identical(gathered, expected[name], name)
         assert tensor.requires_grad == expected[name].requires_grad, name
+
+
+@contextlib.contextmanager
+def fake_rank(rank, ranks):
+    """Act as one rank of many, with no others."""
+    from torch.distributed.tensor.debug import _clear_sharding_prop_cache
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=rank, world_size=ranks, store=FakeStore())
+    try:
+        yield
+    finally:
+        torch.distributed.destroy_process_group()
+        _clear_sharding_prop_cache()  # it would hand the next rank this one's mesh
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6))
+
+
+def eager(build, seed=0):
+    with init.fast_init(seed=seed):
+        return build()
+
+
+def assert_as_eager(build):
+    model = init.materialize(init.defer(build, seed=0))
+    assert_same_model(model, init.materialize(eager(build)))
+    return model

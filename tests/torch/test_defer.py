@@ -1,56 +1,45 @@
+"""What `build` does is recorded faithfully."""
+
 import copy
+import functools
 import io
 import pickle
-import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
+import accelerate
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import initfast
 import initfast.torch as init
-from initfast.torch import _recorder, _records, defer, fast_init, materialize
+from initfast.torch import defer, fast_init, is_deferred, materialize
 
-from ..support import PEAK, run_python
-from .support import MODELS, NanoGPT, assert_identical, assert_same_model, tensors_of
-
-
-@pytest.fixture(autouse=True)
-def treat_every_tensor_as_large(monkeypatch):
-    monkeypatch.setattr(_recorder, "LARGE_BYTES", 1)
-
-
-@pytest.fixture
-def fills(monkeypatch):
-    """The sizes of the recorded fills that have been run."""
-    sizes, original = [], _records.Fill.__call__
-
-    def counted(self, part, whole, start):
-        sizes.append(part.numel())
-        original(self, part, whole, start)
-
-    monkeypatch.setattr(_records.Fill, "__call__", counted)
-    return sizes
+from ..support import run_python
+from .support import (
+    MODELS,
+    NanoGPT,
+    assert_as_eager,
+    assert_identical,
+    assert_same_model,
+    eager,
+    tensors_of,
+    two_layers,
+)
 
 
-def eager(build):
-    with fast_init(seed=0):
-        return build()
-
-
-@pytest.mark.parametrize("large", [1, 1 << 14])
 @pytest.mark.parametrize("name", MODELS)
-def test_real_models(name, large, monkeypatch):
-    monkeypatch.setattr(_recorder, "LARGE_BYTES", large)
+def test_real_models(name, drawn):
     state = torch.get_rng_state()
     model = defer(MODELS[name], seed=0)
-    assert all(tensor.is_meta for tensor in tensors_of(model).values())
+    assert all(map(is_deferred, tensors_of(model).values()))
+    assert not drawn
     assert materialize(model) is model
+    assert not is_deferred(model)
     assert torch.equal(torch.get_rng_state(), state)
     expected = eager(MODELS[name])
     assert_same_model(model, expected)
@@ -120,12 +109,97 @@ def on_worker_threads(weight):
         return pool.submit(torch.rand(12, 10).add_, doubled).result()
 
 
-COMPUTED = {
-    "threads": on_worker_threads,
+def on_a_pool(weight):
+    with ThreadPool(2) as pool:
+        pool.map(lambda row: weight[row].mul_(row), range(12))
+
+
+def through_storage(weight):
+    return torch.empty(0).set_(weight.untyped_storage(), 10, (5, 10)) * 2
+
+
+def batch_norm_in_training(weight):
+    norm = nn.BatchNorm1d(10)
+    norm(weight)
+    return norm.running_var + norm.running_mean * norm.num_batches_tracked
+
+
+def under_autocast(weight):
+    with torch.autocast("cpu"):
+        return nn.Linear(10, 4)(weight).detach().float()
+
+
+def after_a_backward_pass(weight):
+    layer = nn.Linear(10, 4)
+    layer(weight).square().sum().backward()
+    torch.optim.Adam(layer.parameters()).step()
+    return layer.weight
+
+
+def in_another_default_dtype(weight):
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        return (torch.arange(2**15) / 7)[:120].view(12, 10) * weight
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def interleaved(weight):
+    table = torch.empty(11, 10)
+    table[0::2], table[1::2] = weight[:6].sin(), weight[:5].cos()
+    return table
+
+
+def by_index(weight):
+    table = torch.empty(4, 10)
+    table[[0, 3]], table[[2, 1]] = weight[:2], 0.5
+    return table
+
+
+REPLAYED = {
     "orthogonal": nn.init.orthogonal_,
     "own orthogonal": init.orthogonal_,
     "own sparse": lambda w: init.sparse_(w, 0.5),
+    "eye": lambda w: nn.init.eye_(w),
+    "dirac": lambda w: init.dirac_(w.view(6, 4, 5)),
     "region": lambda w: initfast.normal(size=(24, 10), region=np.s_[12:], out=w, rng=0),
+    "region of a row": statement(
+        lambda w: initfast.normal(size=(5, 30), region=np.s_[3, 7:17], out=w[1], rng=0)
+    ),
+    "plain deep copy": copy.deepcopy,
+    "every other row": statement(lambda w: w[::2].zero_()),
+    "interleaved": interleaved,
+    "diagonal": statement(lambda w: w.fill_diagonal_(1)),
+    "across rows": statement(lambda w: w.view(-1)[5:25].uniform_()),
+    "indexed": statement(lambda w: w.__setitem__([1, 5], 0)),
+    "masked": statement(lambda w: w.masked_fill_(w > 0, 2)),
+    "part of a draw": lambda w: w[2:5],
+    "concatenated": lambda w: torch.cat([w, w * 2]),
+    "copied onto itself": statement(lambda w: w[:6].copy_(w[6:])),
+    "times itself": lambda w: w.mul_(w),
+    "scaled by its own element": statement(lambda w: w[1:].mul_(w[0, 0])),
+    "reinterpreted": statement(lambda w: w.view(torch.int32).add_(1)),
+    "other float view": statement(lambda w: w.view(torch.float16)[:, :4].uniform_()),
+    "complex": lambda w: torch.randn(4, 5, dtype=torch.complex64) * 2,
+    "expanded": lambda w: w[:1].expand(4, 10) * 2,
+    "windows": lambda w: w.unfold(1, 4, 2).sum(2),
+    "alpha": statement(lambda w: w.add_(1, alpha=3)),
+    "several results": lambda w: w.sort(1).values + w.max(0).indices,
+    "out": lambda w: torch.tanh(w, out=torch.empty(12, 10)),
+    "inference mode": in_inference_mode,
+    "on a pool": on_a_pool,
+    "through its storage": through_storage,
+    "legacy constructors": lambda w: (
+        w.new(12, 10).fill_(2) * torch.Tensor(10).uniform_() * w.new_tensor(3)
+    ),
+    "batch norm": batch_norm_in_training,
+    "autocast": under_autocast,
+    "default dtype": in_another_default_dtype,
+    "compiled": lambda w: torch.compile(lambda x: x * 0.02)(w),
+    "by index": by_index,
+    "threads": on_worker_threads,
+}
+READ = {
     "read back": lambda w: w / w.abs().max().item(),
     "elements": lambda w: torch.tensor([w[0, 0], w[1, 1]]),
     "legacy constructor": lambda w: torch.Tensor([w[0, 0], w[1, 1]]),
@@ -133,83 +207,87 @@ COMPUTED = {
     "text": lambda w: torch.tensor([float(ord(c)) for c in repr(w)]),
     "numpy": lambda w: torch.from_numpy(np.tanh(np.asarray(w))),
     "numpy alias": through_numpy_alias,
+    "written by numpy alone": lambda w: (t := torch.empty(9), t.numpy().fill(3))[0],
     "dlpack": lambda w: torch.tensor(np.from_dlpack(w)),
     "saved": saved_and_loaded,
     "pickled": lambda w: pickle.loads(pickle.dumps(w)),
-    "deep copy": copy.deepcopy,
-    "every other row": statement(lambda w: w[::2].zero_()),
-    "diagonal": statement(lambda w: w.fill_diagonal_(1)),
-    "across rows": statement(lambda w: w.view(-1)[5:25].uniform_()),
-    "indexed": statement(lambda w: w.__setitem__([1, 5], 0)),
-    "part of a draw": lambda w: w[2:5],
-    "concatenated": lambda w: torch.cat([w, w * 2]),
-    "copied onto itself": statement(lambda w: w[:6].copy_(w[6:])),
-    "scaled by its own element": statement(lambda w: w[1:].mul_(w[0, 0])),
-    "reinterpreted": statement(lambda w: w.view(torch.int32).add_(1)),
-    "other float view": statement(lambda w: w.view(torch.float16)[:, :4].uniform_()),
-    "complex": lambda w: torch.randn(4, 5, dtype=torch.complex64) * 2,
     "resized": lambda w: w.resize_(5, 5),
-    "expanded": lambda w: w[:1].expand(4, 10) * 2,
-    "alpha": statement(lambda w: w.add_(1, alpha=3)),
-    "inference mode": in_inference_mode,
+    "out that is resized": lambda w: torch.tanh(w, out=torch.empty(0)),
+    "applied": lambda w: w.apply_(abs),
+    "selected by a mask": lambda w: w[w > 0],
+    "torch's other samplers": lambda w: w.bernoulli_() + torch.randperm(10) + torch.normal(w, 1),
+    "torch's sparse": lambda w: nn.init.sparse_(w, 0.5),
+    "sparse product": lambda w: torch.eye(12).to_sparse() @ w,
+    "sparse values": lambda w: torch.sparse_coo_tensor(
+        [[0, 2]], w[:2], check_invariants=True
+    ).to_dense(),
+    "conjugated": lambda w: torch.view_as_complex(w.view(12, 5, 2)).conj().clone().imag,
+    "backward pass": after_a_backward_pass,
 }
 
 
-@pytest.mark.parametrize("name", RECORDED)
-def test_recorded_writes_sample_nothing_until_asked(name, fills):
-    model = defer(holding(RECORDED[name]), seed=0)
-    assert not fills
-    assert_same_model(materialize(model), eager(holding(RECORDED[name])))
+@pytest.mark.parametrize("name", RECORDED | REPLAYED)
+def test_recorded_writes_sample_nothing_until_asked(name, drawn):
+    build = holding((RECORDED | REPLAYED)[name])
+    model = defer(build, seed=0)
+    assert not drawn
+    assert_same_model(materialize(model), eager(build))
 
 
-@pytest.mark.parametrize("name", COMPUTED)
-def test_anything_else_is_computed(name):
-    torch.full((12, 10), 7.0)  # so that reused memory cannot hold the right values by chance
-    model = defer(holding(COMPUTED[name]), seed=0)
-    assert model[0].is_meta
-    assert_same_model(materialize(model), eager(holding(COMPUTED[name])))
+@pytest.mark.parametrize("name", READ)
+def test_values_that_are_read_are_computed(name):
+    model = defer(holding(READ[name]), seed=0)
+    assert is_deferred(model[0])
+    assert_same_model(materialize(model), eager(holding(READ[name])))
 
 
-def spans(n):
-    ends = st.tuples(st.integers(0, n), st.integers(0, n)).map(sorted)
-    return st.just(slice(None)) | ends.map(lambda pair: slice(*pair))
+def test_raw_pointers_raise():
+    for reach in torch.utils.dlpack.to_dlpack, torch.Tensor.data_ptr:
+        with pytest.raises(RuntimeError, match="data pointer"):
+            defer(holding(reach), seed=0)
+    with pytest.raises(RuntimeError, match="holds no values"):
+        defer(holding(lambda w: torch.save(w.untyped_storage(), io.BytesIO())), seed=0)
 
 
-SHAPE = (5, 1, 9, 37)
-WRITES = [
-    lambda v: v.normal_(),
-    lambda v: v.uniform_(),
-    lambda v: v.fill_(0.3),
-    lambda v: v.mul_(0.37),
-    lambda v: v.add_(0.013),
-    lambda v: v.div_(3.3),
-    lambda v: v.clamp_(-0.5),
-    lambda v: v.copy_(torch.randn(v.shape) / 7 - 0.1),
-]
-indices = st.tuples(*(spans(n) | st.integers(0, n - 1) for n in SHAPE))
+def test_errors_come_from_the_operation_itself():
+    for code in (
+        lambda w: w.half().fill_(1e9),
+        lambda w: w.copy_(torch.ones(3)),
+        lambda w: w @ w,
+        lambda w: w[:1].expand(4, 10).mul_(2),
+        lambda w: nn.Parameter(w).normal_(),
+        lambda w: w.normal_(0, -1),
+        lambda w: torch.empty(-1, 2),
+    ):
+        with pytest.raises(RuntimeError):
+            eager(holding(code))
+        with pytest.raises(RuntimeError):
+            defer(holding(code), seed=0)
 
 
-@given(
-    st.lists(st.tuples(indices, st.booleans(), st.sampled_from(WRITES)), max_size=6),
-    st.sampled_from([torch.float32, torch.bfloat16, torch.float16, torch.float64]),
-    st.tuples(*map(spans, SHAPE)),
-)
-def test_any_box_of_any_program(program, dtype, box):
+def test_a_pool_that_was_already_running():
     def build():
-        weight = torch.randn(SHAPE, dtype=dtype)
-        for index, reverse, write in program:
-            view = weight[index]
-            write(view.permute(*range(view.ndim)[::-1]) if reverse and view.ndim else view)
-        return nn.ParameterList([weight])
+        layers = [nn.Linear(6, 6) for _ in range(4)]
+        list(pool.map(lambda layer: layer.weight.data.mul_(2), layers))
+        return nn.Sequential(*layers)
 
-    model, expected = defer(build, seed=0), eager(build)[0].detach()[:, 0]
-    box = box[:1] + box[2:]
-    part = torch.empty_like(expected[box])
-    model._initfast_records["0"].record.render(part, tuple(span.start or 0 for span in box))
-    assert_identical(part, expected[box])
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(int).result()
+        assert_as_eager(build)
 
 
-def test_overwritten_fills_never_run(fills):
+def test_sampling_on_another_thread_is_initfasts():
+    def build(run):
+        layer = nn.Linear(6, 6)
+        run(nn.init.trunc_normal_, layer.weight), run(nn.init.uniform_, layer.bias)
+        return layer
+
+    with ThreadPoolExecutor(1) as pool:
+        model = defer(lambda: build(lambda *call: pool.submit(*call).result()), seed=0)
+    assert_same_model(materialize(model), eager(lambda: build(lambda f, x: f(x))))
+
+
+def test_overwritten_fills_never_run(drawn):
     def build():
         layer = nn.Linear(10, 12, bias=False)
         nn.init.normal_(layer.weight)
@@ -218,7 +296,7 @@ def test_overwritten_fills_never_run(fills):
         return layer
 
     materialize(defer(build, seed=0))
-    assert fills == [40, 40, 40]
+    assert drawn == [40, 40, 40]
 
 
 @pytest.mark.parametrize("wrap", [nn.utils.parametrizations.weight_norm, nn.utils.spectral_norm])
@@ -257,22 +335,10 @@ def test_buffers_stay_the_same_objects():
     assert model.statistics["mean"] is model.running_mean
 
 
-def two_layers():
-    return nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6))
-
-
-def test_a_record_follows_its_tensor():
-    model = defer(two_layers, seed=0)
-    model[0].weight = model[1].weight
-    with pytest.raises(ValueError, match=r"0\.weight.*ties must be made inside build"):
-        materialize(copy.deepcopy(model))
-    assert_identical(materialize(model)[0].weight, eager(two_layers)[1].weight)
-
-
 def test_stage_from_torchs_pipeline_splitter():
     from torch.distributed.pipelining import SplitPoint, pipeline
 
-    example, split = (torch.ones(2, 6, device="meta"),), {"1": SplitPoint.BEGINNING}
+    example, split = (torch.ones(2, 6),), {"1": SplitPoint.BEGINNING}
     stage = pipeline(defer(two_layers, seed=0), example, split_spec=split).get_stage_module(1)
     assert_identical(tensors_of(materialize(stage))["1.weight"], eager(two_layers)[1].weight)
 
@@ -283,11 +349,6 @@ def test_scripted_submodule():
         return nn.Sequential(nn.Linear(6, 6), torch.jit.script(nn.Linear(6, 6)))
 
     assert_same_model(materialize(defer(build, seed=0)), eager(build))
-
-
-def test_to_empty_beforehand_draws_a_warning():
-    with pytest.warns(UserWarning, match="to_empty"):
-        materialize(defer(two_layers, seed=0).to_empty(device="cpu"))
 
 
 def test_ties_hold():
@@ -304,7 +365,7 @@ def test_pipeline_stages_are_parts_of_the_whole():
         for name, tensor in tensors_of(materialize(stage)).items():
             assert_identical(tensor, expected[name], name)
     assert_identical(materialize(whole.blocks[1])[2].weight, expected["blocks.1.2.weight"])
-    assert whole.blocks[0][2].weight.is_meta
+    assert is_deferred(whole.blocks[0][2].weight)
 
 
 def test_wrappers_and_a_later_cast_change_nothing():
@@ -315,14 +376,14 @@ def test_wrappers_and_a_later_cast_change_nothing():
     assert_same_model(model, expected)
 
 
-def test_loaded_tensors_are_never_written(fills):
+def test_loaded_tensors_are_never_written(drawn):
     def build():
         return nn.Sequential(nn.Linear(4, 5, bias=False), nn.Linear(5, 6, bias=False))
 
     model, loaded = defer(build, seed=0), torch.ones(5, 4)
     model.load_state_dict({"0.weight": loaded}, strict=False, assign=True)
     materialize(model)
-    assert fills == [30]
+    assert drawn == [30]
     assert model[0].weight.data_ptr() == loaded.data_ptr()
     assert (loaded == 1).all()
     assert_identical(model[1].weight, eager(build)[1].weight)
@@ -342,16 +403,135 @@ def test_meta_tensor_without_a_record_is_named_before_anything_is_allocated():
     model.positions = nn.Parameter(torch.empty(1, 60, 64, device="meta"))
     with pytest.raises(ValueError, match=r"positions, blocks\.1\.0\.extra"):
         materialize(model)
-    assert all(parameter.is_meta for parameter in model.parameters())
+    assert is_deferred(model.embedding)
 
 
-def test_a_failed_build_leaves_nothing_waiting():
-    kept = []
+def cached_table():
+    table = functools.cache(lambda: torch.ones(300, 300).tril() * 3)
+
+    def build():
+        layer = nn.Linear(300, 300)
+        layer.weight.data.mul_(table())
+        layer.register_buffer("scaled", table()[1:] + 1)
+        return layer
+
+    return table, build, torch.ones(300, 300).tril() * 3
+
+
+def test_a_cached_table_is_ordinary_afterwards():
+    table, build, expected = cached_table()
+    model = defer(build, seed=0)
+    assert table().data_ptr()
+    assert_identical(table(), expected)
+    ordinary = eager(build)
+    assert not is_deferred(ordinary)
+    assert_same_model(materialize(model), ordinary)
+
+
+def test_a_cached_table_survives_a_failed_build():
+    table, build, expected = cached_table()
     with pytest.raises(ZeroDivisionError):
-        defer(lambda: (kept.append(torch.randn(99)), 1 / 0), seed=0)
-    assert_identical(
-        initfast.normal(out=kept[0], rng=0), initfast.normal(out=torch.ones(99), rng=0)
-    )
+        defer(lambda: (build(), 1 / 0), seed=0)
+    assert not is_deferred(table())
+    assert_identical(table(), expected)
+    assert not is_deferred(eager(build))
+    assert_as_eager(build)
+    assert_identical(table().mul_(2), expected * 2)
+
+
+def test_a_cached_table_that_is_also_a_buffer():
+    table, _, expected = cached_table()
+
+    def build():
+        layer = nn.Module()
+        layer.register_buffer("table", table())
+        layer.register_buffer("scaled", table() * 2)
+        return layer
+
+    model, ordinary = defer(build, seed=0), build()
+    assert not is_deferred(ordinary.scaled)
+    assert_identical(ordinary.scaled, expected * 2)
+    assert_identical(materialize(model).table, expected)
+
+
+def test_a_defer_inside_another():
+    def build():
+        inner = defer(NanoGPT, seed=1)
+        inner.embedding.weight.data[7] = 2
+        return nn.Sequential(nn.Linear(3, 3), inner, materialize(defer(two_layers, seed=2)))
+
+    model = assert_as_eager(build)
+    assert not model[1].embedding.weight[5].any()
+    with fast_init(seed=1):
+        assert_identical(model[1].positions, NanoGPT().positions)
+
+
+def test_two_defers_at_once():
+    start = threading.Thread.start
+    with ThreadPoolExecutor(4) as pool:
+        models = list(pool.map(lambda seed: materialize(defer(NanoGPT, seed=seed)), range(8)))
+    for seed, model in enumerate(models):
+        assert_same_model(model, eager(NanoGPT, seed))
+    assert threading.Thread.start is start
+
+
+@pytest.mark.parametrize(
+    "emptying",
+    [
+        lambda: torch.device("meta"),
+        accelerate.init_empty_weights,
+        lambda: accelerate.init_empty_weights(include_buffers=True),
+    ],
+)
+def test_inside_a_context_that_empties_models(emptying):
+    with emptying():
+        model = defer(NanoGPT, seed=0)
+        assert nn.Linear(2, 2).weight.is_meta
+    assert_same_model(materialize(model), eager(NanoGPT))
+    assert model.head.weight is model.embedding.weight
+
+
+def test_parameters_over_one_storage_stay_shared():
+    def build():
+        fused = torch.randn(8, 4)
+        return nn.ParameterList([fused[:6], fused[2:], fused.T])
+
+    model = assert_as_eager(build)
+    model[0].data[2] = 7
+    assert (model[1][0] == 7).all() and (model[2][:, 2] == 7).all()
+
+
+def test_shared_memory():
+    assert assert_as_eager(lambda: two_layers().share_memory())[0].weight.is_shared()
+
+
+def test_a_parameter_subclass_keeps_its_type():
+    class Marked(nn.Parameter):
+        pass
+
+    model = assert_as_eager(lambda: nn.ParameterList([Marked(torch.randn(4))]))
+    assert type(model[0]) is Marked
+
+
+def test_lazy_modules():
+    def build():
+        model = nn.Sequential(nn.LazyLinear(4), nn.LazyBatchNorm1d())
+        model(torch.randn(5, 3))
+        return model
+
+    assert_as_eager(build)
+    assert materialize(defer(lambda: nn.LazyLinear(4), seed=0))(torch.ones(3)).shape == (4,)
+
+
+def test_compiling_in_a_program_that_has_not_imported_the_compiler():
+    output = run_python("""
+        import sys, torch, initfast.torch as init
+        def build():
+            assert "torch._dynamo" not in sys.modules
+            return torch.nn.ParameterList([torch.compile(lambda w: w * 0.02)(torch.randn(900))])
+        print(round(init.materialize(init.defer(build, seed=0))[0].std().item(), 2))
+    """)
+    assert output.strip() == "0.02"
 
 
 def test_bad_arguments():
@@ -361,34 +541,7 @@ def test_bad_arguments():
         defer(lambda: None, seed=0)
     with pytest.raises(TypeError, match="seed"):
         defer(NanoGPT, seed=None)
-    with pytest.raises(RuntimeError, match="overflow"):
-        defer(lambda: torch.empty(9, dtype=torch.float16).fill_(1e9), seed=0)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_70_billion_parameters_take_only_one_ranks_memory():
-    output = run_python(
-        """
-        import torch, transformers, initfast.torch
-        from torch.distributed.fsdp import fully_shard
-        from torch.testing._internal.distributed.fake_pg import FakeStore
-
-        torch.distributed.init_process_group("fake", rank=5, world_size=64, store=FakeStore())
-        config = transformers.LlamaConfig(
-            vocab_size=128256, hidden_size=8192, intermediate_size=28672, num_hidden_layers=80,
-            num_attention_heads=64, num_key_value_heads=8, dtype="bfloat16")
-        build, _ = transformers.AutoModelForCausalLM.from_config, transformers.LlamaForCausalLM
-        start = peak()
-        model = initfast.torch.defer(lambda: build(config), seed=0)
-        fully_shard(model, mesh=torch.distributed.init_device_mesh("cpu", (64,)))
-        deferred = peak()
-        initfast.torch.materialize(model)
-        own = sum(p.to_local().nbytes for p in model.parameters())
-        print(model.num_parameters(), deferred - start, peak() - deferred - own)
-    """,
-        PEAK,
-    )
-    parameters, deferring, beyond_shards = map(int, output.split())
-    assert parameters > 70e9
-    assert deferring < 2**30
-    assert beyond_shards < 256 * 2**20
+    with pytest.raises(ValueError, match="unwritten"):
+        materialize(defer(NanoGPT, seed=0), unwritten="ones")
+    with pytest.raises(ValueError, match="meta"):
+        materialize(defer(NanoGPT, seed=0), device="meta")

@@ -1,27 +1,33 @@
-"""DTensors and deferred models on real gloo processes, which talk over loopback."""
+"""The scenarios of on_ranks/, on real gloo processes, which talk over loopback."""
 
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
 from ..support import LOOPBACK, ROOT
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-def test_gathered_tensors_equal_one_processs(ranks, tmp_path):
-    command = [sys.executable, "-m", "tests.torch.ranks"]
+@pytest.mark.parametrize(
+    ("scenario", "ranks"),
+    [*(("sharding", n) for n in (1, 2, 3, 4)), ("deferred", 2), ("trainers", 2)],
+)
+def test_on_ranks(scenario, ranks, tmp_path):
+    command = [sys.executable, "-m", "tests.torch.on_ranks", scenario]
     processes = [
         subprocess.Popen(
-            [*command, str(rank), str(ranks), tmp_path / "rendezvous"],
-            cwd=ROOT,
-            env=os.environ | LOOPBACK,
+            [*command, str(rank), str(ranks), tmp_path], cwd=ROOT, env=os.environ | LOOPBACK
         )
         for rank in range(ranks)
     ]
+    deadline = time.monotonic() + 300
     try:
-        assert [process.wait(timeout=600) for process in processes] == [0] * ranks
+        while None in (statuses := [process.poll() for process in processes]):
+            assert not any(statuses) and time.monotonic() < deadline
+            time.sleep(0.1)
+        assert statuses == [0] * ranks
     finally:
         for process in processes:
             process.kill()

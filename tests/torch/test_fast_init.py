@@ -8,6 +8,7 @@ from scipy import stats
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.init import normal_ as imported_earlier
+from torch.nn.init import orthogonal_ as orthogonal_imported_earlier
 from torch.nn.init import trunc_normal_ as truncated_imported_earlier
 from torch.utils.checkpoint import checkpoint
 
@@ -232,3 +233,47 @@ def test_timm_even_when_first_imported_inside_the_block():
         cwd=ROOT,
     )
     assert len(output.split()) == 3
+
+
+def test_compiled_code_stays_compiled():
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return lambda *inputs: (graphs.append("ran"), graph(*inputs))[1]
+
+    model = torch.compile(nn.Linear(3, 3), backend=counting, fullgraph=True)
+    with fast_init():
+        model(torch.ones(3))
+    model(torch.ones(3))
+    assert graphs.count("ran") == 2
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    x = torch.randn(1, 2, 8, 16)
+    with fast_init():
+        inside = flex_attention(x, x, x)
+    assert_identical(inside, flex_attention(x, x, x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_orthogonal_in_16_bits_is_the_float32_result_rounded(dtype):
+    for shape in (9, 20), (20, 3, 3):
+        with fast_init(seed=0):
+            narrow = orthogonal_imported_earlier(nn.Parameter(torch.empty(shape, dtype=dtype)), 0.7)
+        with fast_init(seed=0):
+            assert_identical(narrow, nn.init.orthogonal_(torch.empty(shape), gain=0.7).to(dtype))
+    with pytest.raises(NotImplementedError):
+        nn.init.orthogonal_(narrow)
+
+
+def test_a_draw_is_a_constant_to_autograd():
+    x = torch.ones(4, requires_grad=True)
+    with fast_init():
+        y = x * 2
+        y[:2].normal_()
+    y.sum().backward()
+    assert x.grad.tolist() == [0, 0, 2, 2]

@@ -1,19 +1,21 @@
 import inspect
 import math
 import warnings
+import weakref
 
 import numpy as np
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from scipy import stats
 from torch._subclasses import FakeTensorMode
 
 import initfast
 import initfast.torch as init
-from initfast.torch import _boxes
+from initfast._engine import target
 
-from ..support import DTYPES, cases, keys, views
+from ..support import DTYPES, cases, keys, run_python, views
 from .support import assert_identical
 
 PUBLIC = [name for name in torch.nn.init.__all__ if name.endswith("_")] + ["calculate_gain"]
@@ -123,6 +125,7 @@ ODD_TENSORS = [
     lambda: torch.ones(4, 4, dtype=torch.complex64),
     lambda: torch.ones(4, 1).expand(4, 4),
     made_in_inference_mode,
+    lambda: torch._efficientzerotensor(4, 4),
 ]
 ODD_CALLS = [
     ("uniform_", (1, 0)),
@@ -250,7 +253,7 @@ class Elsewhere(torch.Tensor):
 
 
 def test_other_devices_get_the_same_bits_through_bounded_staging(monkeypatch):
-    monkeypatch.setattr(_boxes, "STAGED_VALUES", 1000)
+    monkeypatch.setattr(target, "STAGED_VALUES", 1000)
     for shape in (3, 2500), (70, 9, 11), ():
         tensor = seeded("trunc_normal_", Elsewhere(torch.empty(shape, dtype=torch.bfloat16)))
         assert_identical(tensor.inner, seeded("trunc_normal_", torch.empty_like(tensor.inner)))
@@ -268,3 +271,46 @@ def test_structured_schemes_into_a_tensor():
         initfast.xavier_uniform(torch.empty(3, 3))
     with pytest.raises(TypeError, match="out's dtype"):
         initfast.xavier_uniform(out=torch.empty(3, 3, dtype=torch.int32))
+
+
+def test_a_tensor_given_as_a_parameter_is_not_kept():
+    old = torch.nn.Linear(3, 3)
+    init.normal_(torch.empty(3), std=old.weight.std())
+    init.xavier_uniform_(torch.empty(3, 3), gain=old.weight.std())
+    old = weakref.ref(old.weight)
+    assert old() is None
+
+
+def test_orthogonal_in_a_forked_child():
+    output = run_python("""
+        import os, signal, torch, initfast.torch as init
+        tensor = init.orthogonal_(torch.ones(600, 600) * 2)
+        if os.fork() == 0:
+            signal.alarm(20)
+            init.orthogonal_(tensor), init.sparse_(tensor, 0.5)
+            os._exit(0)
+        print(os.wait()[1])
+    """)
+    assert output.strip() == "0"
+
+
+def test_loaded_tensors_are_kept_while_transformers_guards_them(tmp_path):
+    class Model(transformers.PreTrainedModel):
+        config_class = transformers.BertConfig
+
+        def __init__(self, config, with_head=True):
+            super().__init__(config)
+            self.body = torch.nn.Linear(4, 4)
+            self.head = torch.nn.Linear(4, 4) if with_head else None
+            self.post_init()
+
+        def _init_weights(self, module):
+            for parameter in self.parameters():
+                init.normal_(parameter, 100, 1), init.uniform_(parameter, 99, 101)
+
+    saved = Model(transformers.BertConfig(), with_head=False)
+    init.zeros_(saved.body.weight)
+    saved.save_pretrained(tmp_path)
+    model = Model.from_pretrained(tmp_path)
+    assert not model.body.weight.any() and model.head.weight.min() > 99
+    assert init.ones_(model.body.weight).all()

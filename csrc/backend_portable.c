@@ -1,3 +1,0 @@
-#define BACKEND initfast_portable
-#define PRIMITIVES "simd/portable.h"
-#include "compile_backend.h"

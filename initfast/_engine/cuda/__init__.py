@@ -1,0 +1,1 @@
+"""Fills CUDA memory, with kernels that are compiled at their first use."""

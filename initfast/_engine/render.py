@@ -1,0 +1,38 @@
+"""The one road from a recipe to memory."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._weights.boxes import Box
+from .._weights.recipes import Diagonal, Draw, Edited, Orthogonal, Recipe, Sparse, showing
+from .diagonal import render_diagonal
+from .draws import render_draw
+from .orthogonal import render_orthogonal
+from .sparse import render_sparse
+from .target import Relay, Target
+
+
+def render(recipe: Recipe, box: Box | None, target: Target, threads: int | None = None) -> None:
+    """Write a box of a recipe, or all of it, into a target of that box's shape."""
+    if isinstance(target, Relay):
+        target.receive(recipe, box or Box.all_of(recipe.shape), threads)
+    elif type(recipe) is Draw:
+        render_draw(recipe, box, target, threads)
+    elif 0 not in target.shape:
+        RENDERERS[type(recipe)](recipe, box or Box.all_of(recipe.shape), target, threads)
+
+
+def _render_edited(recipe: Edited, box: Box, target: Target, threads: int | None) -> None:
+    for step in showing(recipe.steps, box)[0]:
+        shared = step.box.overlap(box)
+        part = target.view((*shared.within(box).slices, ...), step.order)
+        render(step.recipe, shared.within(step.box).along(step.order), part, threads)
+
+
+# An adapter adds the recipes that must round as its framework does.
+RENDERERS: dict[type, Callable[[Any, Box, Any, int | None], None]] = {
+    Diagonal: render_diagonal,
+    Edited: _render_edited,
+    Orthogonal: render_orthogonal,
+    Sparse: render_sparse,
+}

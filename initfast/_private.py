@@ -1,0 +1,26 @@
+"""Looks up a framework's private names, for the adapters' `_compat` modules."""
+
+import importlib
+import operator
+from typing import Any
+
+
+class UnsupportedVersionError(RuntimeError):
+    """The installed framework lacks something that an adapter cannot be right without."""
+
+    def __init__(self, framework: str, missing: str) -> None:
+        version = importlib.import_module(framework).__version__
+        super().__init__(
+            f"initfast does not support {framework} {version}, which lacks {missing}. "
+            f"Upgrade initfast, or install another version of {framework}."
+        )
+
+
+def private(framework: str, owner: object, name: str) -> Any:
+    """Return a dotted attribute of `owner`, which is an object or a module's name."""
+    try:
+        found = importlib.import_module(owner) if isinstance(owner, str) else owner
+        return operator.attrgetter(name)(found)
+    except (AttributeError, ImportError) as error:
+        prefix = owner if isinstance(owner, str) else type(owner).__name__
+        raise UnsupportedVersionError(framework, f"{prefix}.{name}") from error

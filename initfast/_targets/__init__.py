@@ -1,0 +1,1 @@
+"""Where a weight goes: NumPy and CuPy memory, and the checks on ``out`` and ``size``."""

@@ -1,1 +1,0 @@
-"""The CUDA backend. It has no public names: pass a CUDA tensor or CuPy array as ``out=``."""

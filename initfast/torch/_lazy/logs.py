@@ -1,0 +1,237 @@
+"""The state of a deferred storage, and the tensors over it. Call what changes it `plainly`."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage, nn
+
+from ..._weights.boxes import Box
+from ..._weights.recipes import Recipe, key_in
+from .. import _compat
+from . import replay
+from .geometry import Geometry
+from .history import (
+    Blank,
+    Call,
+    Computed,
+    Contents,
+    Drawn,
+    Elementwise,
+    Operand,
+    Stored,
+    View,
+    Written,
+)
+
+LOG = "_initfast_log"  # the storage's attribute
+
+_lock = threading.RLock()  # threads may write different parts of one storage
+
+
+class Build:
+    """One call of `defer`. It lives, and keeps its hooks in place, as long as any of its storages."""
+
+    def __init__(self, hooks: contextlib.ExitStack) -> None:
+        self.is_running = True
+        self.was_materialized = False  # wholly or in part
+        self.storages: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()  # real ones too
+        weakref.finalize(self, hooks.close)
+
+    def abandon(self) -> None:
+        """Let the tensors of a failed build turn ordinary as they are used."""
+        self.was_materialized = True
+        for storage in self.storages:
+            if log := storage.__dict__.get(LOG):
+                log.is_waiting = False
+
+
+class _Thread(threading.local):
+    build: Build | None = None
+
+
+thread = _Thread()
+
+
+class Log:
+    """Stands in for a storage's memory. It holds a history, or real memory once that is needed."""
+
+    __slots__ = ("build", "contents", "dtype", "is_poisoned", "is_waiting", "is_weight", "memory")
+
+    def __init__(
+        self, build: Build, contents: Contents, dtype: torch.dtype, is_weight: bool
+    ) -> None:
+        self.build, self.contents, self.dtype = build, contents, dtype
+        self.is_weight = is_weight  # a parameter's, or made from one
+        self.is_waiting = True  # for `materialize`
+        self.memory: UntypedStorage | None = None
+        self.is_poisoned = False  # whether the memory was given NaN for what nothing had written
+
+    def write(self, geometry: Geometry, source: View | Elementwise) -> None:
+        if not geometry.nbytes:
+            return
+        with _lock:
+            nbytes = self.contents.nbytes
+            if self.memory is not None:
+                _write_for_real(geometry.over(self.memory), source)
+            elif not (isinstance(source, View) and geometry.covers(nbytes)):
+                self.contents = Written(self.contents, geometry, source)
+            elif source.geometry == geometry and source.contents.nbytes == nbytes:
+                self.contents = source.contents
+            elif isinstance(source.contents, Blank):
+                self.contents = Blank(nbytes)
+            else:
+                self.contents = Written(self.contents, geometry, source)
+
+    def use_memory(self, memory: UntypedStorage) -> None:
+        self.memory, self.contents = memory, Blank(self.contents.nbytes)
+
+    def real_memory(self, device: torch.device) -> UntypedStorage:
+        """Return memory that holds the contents, and takes every later read and write."""
+        with _lock:
+            if self.memory is None:
+                blank = blank_for(self.dtype)
+                self.is_poisoned = self.contents.has_holes and blank == replay.POISON
+                self.use_memory(replay.whole_storage(self.contents, self.dtype, device, blank))
+            return self.memory  # type: ignore[return-value]
+
+
+def blank_for(dtype: torch.dtype) -> int:
+    """A read of unwritten memory is a fault in the program, and NaN makes that plain."""
+    return replay.POISON if dtype.is_floating_point or dtype.is_complex else replay.ZEROS
+
+
+def _write_for_real(out: Tensor, source: View | Elementwise) -> None:
+    if isinstance(source, View):
+        replay.write(source, out, blank_for(source.geometry.dtype))
+    else:
+        source.op(out, *source.scalars)
+
+
+def log_of(tensor: Tensor) -> Log | None:
+    if tensor.layout is not torch.strided or not _compat.has_storage(tensor):
+        return None
+    return tensor.untyped_storage().__dict__.get(LOG)
+
+
+def is_waiting(tensor: Tensor) -> bool:
+    if nn.parameter.is_lazy(tensor):
+        return False
+    with _compat.no_torch_function():
+        logs = map(log_of, _compat.inner_tensors(tensor))
+        return any(log is not None and log.is_waiting for log in logs)
+
+
+def new_tensor(
+    geometry: Geometry,
+    device: torch.device,
+    build: Build,
+    is_weight: bool = False,
+    contents: Contents | None = None,
+) -> tuple[Tensor, Log]:
+    """Return a deferred tensor, over a new storage that is blank unless it is given `contents`."""
+    dtype, shape, strides, offset = geometry
+    if contents is None or (not offset and geometry.reach == contents.nbytes):
+        tensor = _compat.hollow_tensor(shape, strides, dtype, device)
+        storage = tensor.untyped_storage()
+    else:
+        storage = _compat.hollow_tensor(
+            (contents.nbytes,), (1,), torch.uint8, device
+        ).untyped_storage()
+        tensor = alias(storage, geometry)
+    log = storage.__dict__[LOG] = Log(build, contents or Blank(storage.nbytes()), dtype, is_weight)
+    if build.is_running:
+        build.storages.add(storage)
+    return tensor, log
+
+
+def alias(storage: UntypedStorage, geometry: Geometry) -> Tensor:
+    """Return a tensor over a deferred storage."""
+    tensor = _compat.hollow_tensor((0,), (1,), geometry.dtype, storage.device)
+    return tensor.set_(storage, geometry.offset, geometry.shape, geometry.strides)
+
+
+def note_made(tensor: Tensor) -> None:
+    """Remember that the running build allocated a real tensor, which `materialize` may move."""
+    if thread.build and tensor.layout is torch.strided and _compat.has_storage(tensor):
+        thread.build.storages.add(tensor.untyped_storage())
+
+
+def _with_lazy_signs(values: Tensor, like: Tensor) -> Tensor:
+    return _compat.with_lazy_signs(values, like) if like.is_conj() or like.is_neg() else values
+
+
+def real_view(tensor: Tensor) -> Tensor:
+    """Return a view of real memory that is this tensor's from now on."""
+    if (log := log_of(tensor)) is None:
+        return tensor
+    return _with_lazy_signs(Geometry.of(tensor).over(log.real_memory(tensor.device)), tensor)
+
+
+def values_of(tensor: Tensor) -> Tensor:
+    """Return a real tensor with these values, for reading only. The tensor stays deferred."""
+    if (log := log_of(tensor)) is None or log.memory is not None:
+        return real_view(tensor)
+    view = View(log.contents, Geometry.of(tensor))
+    return _with_lazy_signs(replay.read(view, tensor.device, blank_for(tensor.dtype)), tensor)
+
+
+def view_of(tensor: Tensor, dtype: torch.dtype | None = None) -> View:
+    """Return any tensor's present values. Real ones are copied, and cast to `dtype` if given."""
+    log = log_of(tensor)
+    if log is not None and log.memory is None and not (tensor.is_conj() or tensor.is_neg()):
+        return View(log.contents, Geometry.of(tensor))
+    values = values_of(tensor)
+    once = values[tuple(slice(None if stride else 1) for stride in values.stride())]
+    copy = torch.empty_like(once, dtype=dtype).copy_(once)
+    contents: Contents = Stored(copy.untyped_storage())
+    if log is not None and log.is_poisoned and copy.is_floating_point() and copy.isnan().any():
+        geometry, call = (
+            Geometry.of(copy),
+            Call(_restore_holes, (Operand(0), Operand(1)), {}, (), None),
+        )
+        operands = [View(contents, geometry), View(Blank(contents.nbytes), geometry)]
+        contents = Computed(call, operands, [geometry])
+    return View(contents, Geometry.of(copy.expand(values.shape)))
+
+
+def _restore_holes(poisoned: Tensor, blank: Tensor) -> Tensor:
+    return torch.where(poisoned.isnan(), blank, poisoned)
+
+
+def write_recipe(tensor: Tensor, recipe: Recipe, box: Box, dtype: torch.dtype) -> None:
+    """Record that a deferred tensor, or a wrapper of some, takes a box of a recipe."""
+    drawn = Drawn(recipe, dtype, key_in(recipe) is not None)
+    source = View(drawn, drawn.geometry if box.shape == recipe.shape else drawn.geometry.box(box))
+    _compat.increment_versions((tensor,))
+    with _compat.plainly():
+        if (log := log_of(tensor)) and not tensor.is_neg():
+            log.write(Geometry.of(tensor), source)
+            return
+        build = next(each.build for each in logs_of(tensor))
+        values, _ = new_tensor(source.geometry, tensor.device, build, True, drawn)
+    tensor.detach().copy_(values)
+
+
+def logs_of(tensor: Tensor) -> Iterator[Log]:
+    return filter(None, map(log_of, _compat.inner_tensors(tensor)))
+
+
+def become(tensor: Any, data: Tensor) -> None:
+    """Give a tensor other memory. It stays the same object, so that ties and hooks hold."""
+    if data.is_inference() != tensor.is_inference():
+        with torch.inference_mode(tensor.is_inference()), _compat.plainly():
+            data = _same_again(data)
+    if tensor.is_cpu and data.is_cpu:
+        tensor.data = data
+        return
+    with _compat.with_building():  # whose kernel allows a change to any device
+        tensor.data = data
+
+
+def _same_again(data: Tensor) -> Tensor:
+    make = alias if log_of(data) else lambda storage, geometry: geometry.over(storage)
+    return make(data.untyped_storage(), Geometry.of(data))

@@ -1,0 +1,160 @@
+"""Hooks for the functions that reach a tensor's memory without passing the dispatcher.
+
+They are in place while a deferred storage exists, and pass every other tensor straight on.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from .. import _compat, _shards
+from .._compat import HookPoint
+from .._hooks import Function, Hooks
+from . import history, logs
+from .geometry import Geometry
+from .logs import LOG, Log
+
+deferral_hooks = Hooks()
+
+
+def _is_deferred(value: object) -> bool:
+    if isinstance(value, Tensor) and not torch.nn.parameter.is_lazy(value):
+        with _compat.no_torch_function():
+            return logs.log_of(value) is not None
+    return isinstance(value, UntypedStorage) and LOG in value.__dict__
+
+
+def _method(*names: str) -> Callable[[Function], Function]:
+    """Decorate what a method does if its object, or its first argument, is deferred."""
+
+    def register(for_deferred: Function) -> Function:
+        def method(original: Function, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not any(map(_is_deferred, args[:2])):
+                return original(*args, **kwargs)
+            return for_deferred(original, *args, **kwargs)
+
+        for name in names:
+            deferral_hooks.wraps(HookPoint("torch", name))(method)
+        return for_deferred
+
+    return register
+
+
+def _standing_in(get: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if not isinstance(value, Tensor) or not _is_deferred(value):
+        return value
+    with _compat.plainly():
+        real = get(value)
+    if type(value) is not Tensor:
+        real = real.as_subclass(type(value))
+    vars(real).update(vars(value))
+    return real.requires_grad_(value.requires_grad)
+
+
+@_method(*(f"Tensor.{name}" for name in ("numpy", "__dlpack__", "apply_", "map_", "map2_")))
+@_method(*(f"Tensor.{name}" for name in ("storage", "share_memory_", "__reduce_ex__")))
+def _on_real_memory(original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The caller may write through what these return, so the tensor keeps that memory."""
+    real, *others = (_standing_in(logs.real_view, each) for each in (tensor, *args))
+    result = original(real, *others, **kwargs)
+    return tensor if result is real else result
+
+
+@_method("Tensor.tolist")
+def _on_a_copy(original: Function, tensor: Tensor) -> Any:
+    return original(_standing_in(logs.values_of, tensor))
+
+
+@_method("Tensor.new", "Tensor.new_tensor")
+def _on_an_empty_tensor(original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """These refuse a tensor with keys that they do not know."""
+    with _compat.plainly():
+        empty = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    if original.__name__ == "new" and args and isinstance(args[0], Tensor):
+        return args[0].view_as(args[0])
+    return original(empty, *args, **kwargs)
+
+
+@_method("Tensor.set_")
+def _seen_by_the_recorder(original: Function, *args: Any, **kwargs: Any) -> Any:
+    with _compat.including(_compat.RECORDING):  # a storage carries no keys
+        return original(*args, **kwargs)
+
+
+@_method("UntypedStorage.data_ptr")
+def _address(original: Function, storage: UntypedStorage) -> int:
+    """FSDP2 compares these, and takes 0 for no memory."""
+    return 0
+
+
+@_method("UntypedStorage.is_shared")
+def _is_shared(original: Function, storage: UntypedStorage) -> bool:
+    memory = storage.__dict__[LOG].memory
+    return memory is not None and original(memory)
+
+
+@_method("UntypedStorage.resize_")
+def _refuse_resizing(original: Function, storage: UntypedStorage, size: int) -> Any:
+    raise RuntimeError(
+        "a deferred tensor's storage cannot be resized, as FSDP1 and DeepSpeed do. Call "
+        "initfast.torch.materialize first; FSDP2's fully_shard can shard a deferred model."
+    )
+
+
+@_method("UntypedStorage.clone")
+def _cloned(original: Function, storage: UntypedStorage) -> UntypedStorage:
+    """`copy.deepcopy` copies a plain tensor by its storage."""
+    log: Log = storage.__dict__[LOG]
+    with _compat.plainly():
+        if not log.is_waiting:
+            return log.real_memory(storage.device).clone()
+        flat = Geometry.flat(storage.nbytes())
+        contents = logs.view_of(logs.alias(storage, flat)).contents
+        build = logs.thread.build or log.build
+        tensor, new = logs.new_tensor(flat, storage.device, build, log.is_weight, contents)
+        new.dtype = log.dtype
+        return tensor.untyped_storage()
+
+
+def _refuse_saving(storage: UntypedStorage) -> None:
+    if _is_deferred(storage):
+        raise RuntimeError("a deferred tensor's storage holds no values; save the tensor itself")
+
+
+@functools.cache
+def _guard_torch_save() -> None:
+    """`torch.save` asks each registered tagger about each storage, and would write zeros."""
+    torch.serialization.register_package(0, _refuse_saving, lambda storage, location: None)
+
+
+def _all_ranks_hold(tensors: list[Tensor], mesh: Any, axis: int) -> bool:
+    with _compat.plainly():
+        digest = history.fingerprint([logs.view_of(tensor) for tensor in tensors])
+    return _shards.is_same_on_every_rank(digest, [mesh.get_group(axis)], mesh.device_type)
+
+
+@deferral_hooks.wraps(_compat.DTENSOR_SCATTER)
+def _scatter(
+    original: Function, output: Tensor, chunks: Any, mesh: Any, mesh_dim: int = 0, **options: Any
+) -> Any:
+    """`distribute_tensor` sends one rank's values to all, who need none if they have its history."""
+    if not logs.is_waiting(output) or not _all_ranks_hold(chunks, mesh, mesh_dim):
+        return original(output, chunks, mesh, mesh_dim, **options)
+    output.detach().copy_(chunks[mesh.get_local_rank(mesh_dim)].detach())
+    return None
+
+
+@deferral_hooks.wraps(_compat.DTENSOR_BROADCAST)
+def _broadcast(
+    original: Function, tensor: Tensor, mesh: Any, mesh_dim: int = 0, **options: Any
+) -> Any:
+    if not logs.is_waiting(tensor) or not _all_ranks_hold([tensor], mesh, mesh_dim):
+        return original(tensor, mesh, mesh_dim, **options)
+    return None
+
+
+def install() -> None:
+    _guard_torch_save()

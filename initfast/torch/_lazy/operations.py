@@ -1,0 +1,231 @@
+"""Any operation that has no rule of its own: recorded whole if it can be, or else run at once."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _compat
+from .._compat import Op
+from .._memory import with_index
+from . import logs
+from .geometry import Geometry
+from .history import Blank, Call, Computed, Operand, View
+from .logs import Build, Log, log_of
+from .replay import mapped, products, tensors_in
+
+aten = torch.ops.aten
+
+SMALL_VALUES = 1 << 14  # a table of no more than this is quicker to compute than to record
+_ALIGNMENT = 64
+_NEEDS_VALUES = {
+    torch.Tag.nondeterministic_seeded,
+    torch.Tag.data_dependent_output,
+    torch.Tag.dynamic_output_shape,
+    torch.Tag.inplace_view,
+}
+# These write their running statistics without declaring it.
+_UNDECLARED = {"running_mean", "running_var"}
+
+
+class _Signature(NamedTuple):
+    names: list[str]
+    changed: set[str]
+    outs: set[str]  # changed without being read
+    can_wait: bool
+
+
+@functools.cache
+def _signature(op: Op) -> _Signature:
+    schema = _compat.schema_of(op)
+    names = [argument.name for argument in schema.arguments]
+    changed = {
+        each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write
+    }
+    if "backward" not in schema.name and "no_training" not in schema.name:
+        changed |= _UNDECLARED & set(names)
+    is_ours = op.namespace in ("aten", "prims")
+    if not is_ours:  # collectives, for one, do not declare what they write
+        changed = set(names)
+    returns_tensors = all("Tensor" in str(each.type) for each in schema.returns)
+    # Indexing is tagged for the sake of masks, with which the meta kernel refuses.
+    needs_values = _NEEDS_VALUES & set(op.tags) and op is not aten.index.Tensor
+    can_wait = is_ours and returns_tensors and bool(schema.returns or changed) and not needs_values
+    return _Signature(
+        names, changed, {each.name for each in schema.arguments if each.is_out}, can_wait
+    )
+
+
+def _named(names: set[str], op: Op, args: Any, kwargs: Any) -> list[Tensor]:
+    given = dict(zip(_signature(op).names, args, strict=False)) | kwargs
+    return tensors_in([value for name, value in given.items() if name in names])
+
+
+def _is_among(tensor: Tensor, others: list[Tensor]) -> bool:
+    return any(tensor is other for other in others)
+
+
+def running_build(involved: list[Log]) -> Build | None:
+    """Return the build that an operation is part of: this thread's, or its tensors' own."""
+    return logs.thread.build or next((log.build for log in involved if log.build.is_running), None)
+
+
+def run_now(op: Op, args: Any, kwargs: Any) -> Any:
+    """Run an operation on real values. A deferred tensor that it writes gets memory."""
+    changed, pairs = _named(_signature(op).changed, op, args, kwargs), []
+
+    def real(tensor: Tensor) -> Tensor:
+        values = logs.real_view(tensor) if _is_among(tensor, changed) else logs.values_of(tensor)
+        pairs.append((tensor, values))
+        return values
+
+    real_args, real_kwargs = mapped(real, Tensor, (args, kwargs))
+    result = op(*real_args, **real_kwargs)
+    for tensor, values in pairs:
+        if tensor is not values and _is_among(tensor, changed):
+            was_resized = Geometry.of(tensor) != Geometry.of(values)
+            log: Any = log_of(tensor)
+            # What outlasts `materialize`, such as an optimizer's state, turns ordinary when used.
+            if was_resized or log.build.was_materialized:
+                logs.become(tensor, values)
+                logs.note_made(tensor)
+
+    def returned(new: Tensor) -> Tensor:
+        if (given := next((tensor for tensor, values in pairs if values is new), None)) is not None:
+            return given if _is_among(given, changed) or not log_of(given) else new
+        logs.note_made(new)
+        return new
+
+    return mapped(returned, Tensor, result)
+
+
+def _is_small_table(tensors: list[Tensor]) -> bool:
+    """Return whether the inputs are plain numbers, too few to broadcast to anything large."""
+    contents = (log.contents for log in map(log_of, tensors) if log and log.memory is None)
+    are_known = not any(each.is_random or each.has_holes for each in contents)
+    shapes = {tensor.shape for tensor in tensors}
+    return are_known and math.prod(map(math.prod, shapes)) <= SMALL_VALUES
+
+
+def _should_wait(tensors: list[Tensor], changed: list[Tensor], involved: list[Log]) -> bool:
+    real_bytes = sum(each.nbytes for each in tensors if each.ndim and not log_of(each))
+    is_building = running_build(involved) is not None
+    if changed:
+        if not all((log := log_of(each)) and log.memory is None for each in changed):
+            return False
+        # To record an optimizer's step would take more memory than to make it.
+        is_cheap = is_building or 2 * real_bytes < sum(each.nbytes for each in changed)
+        return is_cheap and not any(Geometry.of(each).may_overlap for each in changed)
+    if is_building:
+        is_lazy = any(log.memory is None for log in involved) or real_bytes <= 64 * SMALL_VALUES
+        return is_lazy and not (tensors and _is_small_table(tensors))
+    # Afterwards, only what is made from weights alone waits with them. A table that a cache kept
+    # must not make an ordinary model's tensors deferred.
+    return not real_bytes and any(log.is_weight and log.is_waiting for log in involved)
+
+
+def _record(op: Op, args: Any, kwargs: Any, tensors: list[Tensor], involved: list[Log]) -> Any:
+    """Return the operation's deferred results, or NotImplemented if it has to run now."""
+    signature, numbers = _signature(op), iter(range(len(tensors)))
+    written, outs = (
+        _named(names, op, args, kwargs) for names in (signature.changed, signature.outs)
+    )
+    args, kwargs = mapped(lambda _: Operand(next(numbers)), Tensor, (args, kwargs))
+    changed = tuple(i for i, tensor in enumerate(tensors) if _is_among(tensor, written))
+    if len({id(tensors[number]) for number in changed}) < len(changed):  # as in w.mul_(w)
+        first = {id(tensor): i for i, tensor in reversed(list(enumerate(tensors)))}
+        args, kwargs = mapped(
+            lambda each: Operand(first[id(tensors[each.number])]), Operand, (args, kwargs)
+        )
+        changed, outs = tuple(sorted({first[id(tensors[number])] for number in changed})), []
+    devices = (each.device for each in tensors if not each.is_cpu)
+    device = with_index(kwargs.get("device") or next(devices, "cpu"))
+    takes_device = "device" in signature.names
+
+    stand_ins = [Geometry.of(tensor).on_meta() for tensor in tensors]
+    meta_args, meta_kwargs = mapped(lambda each: stand_ins[each.number], Operand, (args, kwargs))
+    try:
+        result = op(*meta_args, **meta_kwargs | ({"device": "meta"} if takes_device else {}))
+    except Exception:  # there is no meta kernel, or the real one will give the true error
+        return NotImplemented
+    made = products(result, stand_ins, changed)
+    if not made or not all(each.is_meta and each.layout is torch.strided for each in made):
+        return NotImplemented
+    if any(stand_ins[i].shape != tensors[i].shape for i in changed) or any(
+        map(Tensor.is_conj, made)
+    ):
+        return NotImplemented
+    if not involved and sum(each.numel() for each in made) <= max(
+        SMALL_VALUES, *map(Tensor.numel, tensors), 0
+    ):
+        return NotImplemented
+
+    outputs, end = [], 0
+    for each in made:
+        outputs.append(Geometry.of(each)._replace(offset=end // each.itemsize))
+        end = -(-max(end, outputs[-1].reach) // _ALIGNMENT) * _ALIGNMENT
+    if any(each.may_overlap for each in outputs):
+        return NotImplemented
+    if takes_device:
+        kwargs |= (
+            {"device": "cpu", "dtype": made[0].dtype}
+            if "dtype" in signature.names
+            else {"device": "cpu"}
+        )
+    has_floats = takes_device or any(each.is_floating_point() for each in tensors)
+    call = Call(op, args, kwargs, changed, None if has_floats else torch.get_default_dtype())
+    operands = [_unread(each) if _is_among(each, outs) else logs.view_of(each) for each in tensors]
+    computed = Computed(call, operands, outputs)
+
+    build = running_build(involved) or involved[0].build
+    is_weight, results = any(log.is_weight for log in involved), []
+    for position, geometry in enumerate(outputs):
+        if position < len(changed):
+            tensor = tensors[changed[position]]
+        else:
+            tensor, _ = logs.new_tensor(geometry._replace(offset=0), device, build, is_weight)
+        log: Any = log_of(tensor)
+        log.write(Geometry.of(tensor), View(computed, geometry))
+        results.append(tensor)
+    return mapped(
+        lambda meta: next(t for m, t in zip(made, results, strict=True) if m is meta),
+        Tensor,
+        result,
+    )
+
+
+def _unread(tensor: Tensor) -> View:
+    geometry = Geometry.of(tensor)._replace(offset=0)
+    scratch = Blank(geometry.reach)
+    scratch.has_holes = False
+    return View(scratch, geometry)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    is_special = tensor.is_nested or tensor.is_quantized or tensor.is_meta
+    return tensor.layout is torch.strided and not is_special and not _compat.is_lazily_zero(tensor)
+
+
+def asks_for_plain_memory(options: dict[str, Any]) -> bool:
+    device = options.get("device")
+    if options.get("pin_memory") or (device is not None and device.type == "meta"):
+        return False
+    return options.get("layout") in (None, torch.strided) and options.get("dtype") not in _QUANTIZED
+
+
+_QUANTIZED = {torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4}
+
+
+def run(op: Op, args: Any, kwargs: Any) -> Any:
+    signature, tensors = _signature(op), tensors_in((args, kwargs))
+    involved = [log for log in map(log_of, tensors) if log]
+    are_plain = all(is_dense(each) and not (each.is_conj() or each.is_neg()) for each in tensors)
+    if signature.can_wait and are_plain and asks_for_plain_memory(kwargs):
+        changed = _named(signature.changed, op, args, kwargs)
+        if _should_wait(tensors, changed, involved):
+            result = _record(op, args, kwargs, tensors, involved)
+            if result is not NotImplemented:
+                return result
+    return run_now(op, args, kwargs)

@@ -1,0 +1,48 @@
+"""The tensors that a module holds, with their names and owners."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from torch import Tensor, nn
+
+from . import _compat
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class Held(NamedTuple):
+    """One place where a tensor is held. A tied tensor has several."""
+
+    path: str  # of the owner
+    owner: nn.Module
+    attribute: str
+    tensor: Tensor
+    kind: str  # "parameter", "buffer" or "attribute"
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}.{self.attribute}" if self.path else self.attribute
+
+    @property
+    def is_parameter(self) -> bool:
+        return self.kind == "parameter"
+
+    @property
+    def is_attribute(self) -> bool:
+        return self.kind == "attribute"
+
+
+def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
+    """Yield the parameters and buffers, in the order of a state dict, and plain attributes."""
+    for path, owner in model.named_modules(remove_duplicate=False):
+        parameters, buffers = _compat.own_tensors(owner)
+        groups = [("parameter", parameters), ("buffer", buffers)]
+        for kind, members in [*groups, ("attribute", vars(owner))] if attributes else groups:
+            for attribute, value in members.items():
+                if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
+                    yield Held(path, owner, attribute, value, kind)
+
+
+def check_module(model: object, name: str = "model") -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{name} must be a torch.nn.Module, not {type(model).__name__}")

@@ -1,0 +1,148 @@
+"""What each of two ranks runs: no lost write, no cloned shard, no differing replica."""
+
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed import tensor as dtensor
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+import initfast
+import initfast.torch as init
+from initfast.torch import fast_init
+
+from ..support import assert_identical
+
+
+def check_replicas_must_agree(mesh):
+    tensor = dtensor.zeros(4, 6, device_mesh=mesh, placements=[Replicate()])
+    for fill in (
+        init.normal_,
+        init.orthogonal_,
+        nn.init.uniform_,
+        nn.init.trunc_normal_,
+        torch.randn_like,
+        lambda t: initfast.he_normal(out=t),
+    ):
+        with fast_init(seed=dist.get_rank()), pytest.raises(RuntimeError, match="Seed every rank"):
+            fill(tensor)
+        assert not tensor.to_local().any()
+    torch.manual_seed(dist.get_rank())
+    init.normal_(dtensor.zeros(4, 6, device_mesh=mesh, placements=[Shard(0)]))
+    init.eye_(tensor)
+
+
+def check_factories(mesh):
+    for name in "rand", "randn":
+        for placement in Shard(0), Shard(1), Replicate():
+            with fast_init(seed=0):
+                options = {"device_mesh": mesh, "placements": [placement], "requires_grad": True}
+                sharded = getattr(dtensor, name)(5, 7, **options)
+            with fast_init(seed=0):
+                assert_identical(sharded.full_tensor(), getattr(torch, name)(5, 7))
+            assert sharded.requires_grad and sharded.is_leaf
+
+
+SLICES = [
+    lambda w: w[:4],
+    lambda w: w[5],
+    lambda w: w.data[-1],
+    lambda w: w[1::3, 2:],
+    lambda w: w[2:6, :, 1].T,
+    lambda w: w.chunk(3)[1],
+    lambda w: w[2:][1:3],
+    lambda w: w[:, 1],
+    lambda w: w[None, 3, 1, 2],
+    lambda w: w[3:3],
+]
+ADAPTER = [
+    init.normal_,
+    init.zeros_,
+    init.ones_,
+    lambda v: init.orthogonal_(v) if v.ndim > 1 else v,
+    lambda v: init.eye_(v) if v.ndim == 2 else v,
+]
+STOCK = [
+    nn.init.uniform_,
+    nn.init.trunc_normal_,
+    nn.init.zeros_,
+    lambda v: nn.init.constant_(v, 3),
+    lambda v: v.data.normal_(),
+]
+
+
+def check_slices(mesh):
+    for placement in Shard(0), Shard(1), Replicate():
+        for number, select in enumerate(SLICES):
+            for fill in ADAPTER + STOCK:
+                whole = nn.Parameter(torch.full((7, 4, 3), 9.0))
+                sharded = nn.Parameter(distribute_tensor(whole.detach().clone(), mesh, [placement]))
+                for each in whole, sharded:
+                    torch.manual_seed(0)
+                    with fast_init() if fill in STOCK else torch.enable_grad():
+                        fill(select(each))
+                assert_identical(sharded.full_tensor(), whole, (placement, number))
+    with fast_init(), torch.no_grad():
+        sharded = dtensor.ones(6, 4, device_mesh=mesh, placements=[Shard(0)])
+        sharded[4], sharded[:2, 1] = 0, 5
+        sharded.data[3].data.zero_()
+        assert sharded.full_tensor().sum(1).tolist() == [8, 8, 4, 0, 0, 4]
+        with pytest.raises(ValueError, match="would be lost"):
+            sharded[1:4].view(-1)[2:9].normal_()
+
+
+def check_sharded_tensor():
+    from torch.distributed._shard import sharded_tensor
+    from torch.distributed._shard.sharding_spec import ChunkShardingSpec
+
+    tensor = sharded_tensor.zeros(ChunkShardingSpec(0, ["rank:0/cpu", "rank:1/cpu"]), 4, 3)
+    assert init.uniform_(tensor, 2, 3).local_tensor().min() >= 2
+
+
+class Parent(nn.Module):
+    """ZeRO-3 partitions each layer as its own constructor ends, before this one goes on."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(7, 5), nn.Conv1d(3, 3, 3)
+        self.third, self.fourth = nn.Linear(5, 9), nn.Linear(4, 4)
+        init.kaiming_normal_(self.first.weight, mode="fan_out")
+        init.constant_(self.first.bias, 0.5)
+        init.dirac_(self.second.weight)
+        nn.init.zeros_(self.second.bias)
+        nn.init.trunc_normal_(self.third.weight)
+        self.third.bias.data.normal_()
+        init.orthogonal_(self.fourth.weight)
+        self.fourth.bias.data.fill_(2)
+
+
+def check_zero_3(ranks):
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+
+    config = {"train_batch_size": ranks, "zero_optimization": {"stage": 3}}
+    with fast_init(seed=0):
+        expected = Parent()
+    with fast_init(seed=0), deepspeed.zero.Init(config_dict_or_path=config, dtype=torch.float32):
+        model = Parent()
+    for each in model, expected:
+        torch.manual_seed(1)
+        init.xavier_uniform_(each.third.weight)
+    assert not any(parameter.numel() for parameter in model.parameters())
+    with deepspeed.zero.GatheredParameters(list(model.parameters())):
+        for (name, ours), theirs in zip(
+            model.named_parameters(), expected.parameters(), strict=True
+        ):
+            assert_identical(ours, theirs, name)
+
+
+def everything(ranks, folder):
+    os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    mesh = dist.init_device_mesh("cpu", (ranks,))
+    check_replicas_must_agree(mesh)
+    check_factories(mesh)
+    check_slices(mesh)
+    check_sharded_tensor()
+    check_zero_3(ranks)

@@ -1,0 +1,110 @@
+"""What the adapter assumes of torch's private interfaces, and what happens when one is gone."""
+
+import pytest
+import torch
+from torch.distributed import tensor as dtensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import initfast.torch as init
+from initfast.torch import _compat
+
+from ..support import run_python
+from .support import fake_rank
+
+
+@pytest.mark.parametrize(
+    ("framework", "removal", "use"),
+    [
+        ("torch", "del torch._C._increment_version", "initfast.normal(out=torch.empty(3))"),
+        (
+            "torch",
+            "del torch._C._IncludeDispatchKeyGuard",
+            "import initfast.torch as i; i.fast_init().__enter__()",
+        ),
+        (
+            "torch",
+            "del torch.nn.init._no_grad_trunc_normal_",
+            "import initfast.torch as i; i.fast_init().__enter__()",
+        ),
+        (
+            "jax",
+            "del jax._src.dispatch.prim_requires_devices_during_lowering",
+            "import initfast.jax",
+        ),
+    ],
+)
+def test_a_missing_name_is_an_error_that_gives_the_version(framework, removal, use):
+    output = run_python(f"""
+        import {framework}, initfast
+        {removal}
+        try:
+            {use}
+        except RuntimeError as error:
+            print({framework}.__version__ in str(error), {removal.rpartition(".")[2]!r} in str(error))
+        print(initfast.normal(size=3, rng=0).shape)
+    """)
+    assert output.split() == ["True", "True", "(3,)"]
+
+
+def test_torch_has_no_kernels_for_our_keys():
+    output = run_python("""
+        import torch
+        from initfast.torch import _compat as c
+        import torch._dynamo, torch.distributed.tensor
+        for key in c.SAMPLING, c.BUILDING, c.RECORDING:
+            print(len(c.operators_with_kernels(key)), torch._C._dispatch_has_backend_fallback(c._key(key)))
+    """)
+    assert output.split() == ["0", "False"] * 3
+
+
+def test_the_keys_are_in_the_order_that_we_rely_on():
+    order = [
+        _compat.RECORDING,
+        "BackendSelect",
+        "Python",
+        "AutocastCPU",
+        _compat.BUILDING,
+        "PythonTLSSnapshot",
+        _compat.SAMPLING,
+    ]
+    numbers = [int(_compat._key(name)) for name in order]
+    assert numbers == sorted(numbers)
+
+
+def test_a_dtensors_local_operations_are_recorded_and_known_for_what_they_are(drawn):
+    with fake_rank(0, 2):
+        local = init.defer(lambda: torch.nn.Linear(4, 4), seed=0).weight.detach()
+        tensor = dtensor.DTensor.from_local(
+            local, torch.distributed.init_device_mesh("cpu", (2,)), [dtensor.Shard(0)]
+        )
+        tensor.mul_(2)
+        with pytest.raises(RuntimeError, match="sharded or wrapped"), pytest.warns(match="random"):
+            tensor.normal_()
+    assert not drawn
+
+
+def test_fast_init_comes_before_a_mode():
+    class Passing(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            return op(*args, **kwargs or {})
+
+    with init.fast_init(seed=0):
+        expected = torch.randn(9)
+    with init.fast_init(seed=0), Passing():
+        assert torch.equal(torch.randn(9), expected)
+
+
+def test_functions_fill_whatever_was_patched_in_at_import():
+    output = run_python("""
+        import torch
+        from transformers.initialization import no_init_weights
+        with no_init_weights():
+            import initfast.torch as init
+        print(init.xavier_uniform_(torch.zeros(3, 3)).all().item(), init.constant_(torch.zeros(1), True).item())
+        torch.nn.init.normal_ = init.normal_
+        try:
+            init.normal_(torch.zeros(3), 0, -1)
+        except RuntimeError as error:
+            print("std >= 0" in str(error))
+    """)
+    assert output.split() == ["True", "1.0", "True"]
