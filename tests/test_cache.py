@@ -39,7 +39,7 @@ def test_repeat_equals_the_checked_call(call, dtype, columns, in_place):
         results.append(scheme(size=shape, out=out, dtype=dtype, rng=generator, **options))
         assert out is None or results[-1] is out
     for result in results:
-        plans._remembered.cache_clear()
+        plans.cache.clear()
         assert_same_bits(result, scheme(size=list(shape), dtype=dtype, rng=twin, **options))
     assert not np.shares_memory(*results[1:])
 

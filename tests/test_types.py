@@ -22,7 +22,9 @@ import initfast
 import initfast.torch
 
 
-def use(matrix: NDArray[np.float16], parameter: torch.nn.Parameter, raw: "array.array[float]") -> None:
+def use(
+    matrix: NDArray[np.float16], parameter: torch.nn.Parameter, raw: "array.array[float]"
+) -> None:
     assert_type(initfast.he_normal((3, 3)), NDArray[Any])
     assert_type(initfast.zeros(3, out=None), NDArray[Any])
     assert_type(initfast.orthogonal(out=matrix, layout="in_out"), NDArray[np.float16])

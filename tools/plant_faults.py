@@ -31,7 +31,11 @@ FAULTS = {  # the file, its right text and the wrong text
         "<< 62) / TILE_COLUMNS",
     ),
     "a thread's part too short": ("csrc/cpu/fill.c", "count + threads - 1) /", "count) /"),
-    "a float taken for an integer": ("initfast/_engine/plans.py", "typed=True", "typed=False"),
+    "a float taken for an integer": (
+        "initfast/_engine/binding.pyx",
+        "and have_same_types(others, <tuple>kept[0])",
+        "",
+    ),
     "ties rounded up": ("csrc/stream/rounding.h", "0x7FFF + (as_bits(x) >> 16 & 1)", "0x8000"),
 }
 TESTS = [

@@ -21,7 +21,7 @@ def _fill(
 ) -> Out:
     result: Out
     result, target, whole, box = destination(size, out, dtype, region, zeroed=value is ZERO)
-    cached(check_fits, value, target.format)
+    cached(check_fits, value, target.format, ())
     threads = checked_threads(threads)
     if not target.is_zeros:
         render(Draw(whole, value), box, target, threads)

@@ -30,15 +30,14 @@ else:
     Out = TypeVar("Out")
 
 
-def _fitting(formula: Formula, whole: Shape, format: Format, *parameters: Any) -> Distribution:
+def _fitting(whole: Shape, format: Format, formula: Formula, *parameters: Any) -> Distribution:
     distribution = formula(whole, *parameters)
     check_fits(distribution, format)
     return distribution
 
 
 def fill(
-    formula: Formula,
-    parameters: tuple[Any, ...],
+    scheme: tuple[Any, ...],
     size: Any,
     out: Out | None,
     dtype: Any,
@@ -46,9 +45,10 @@ def fill(
     region: Any,
     threads: Any,
 ) -> Out:
+    """Draw from a `scheme`, which is a formula and then its parameters."""
     result: Out
     result, target, whole, box = destination(size, out, dtype, region)
-    distribution = cached(_fitting, formula, whole, target.format, *parameters)
+    distribution = cached(_fitting, whole, target.format, scheme)
     if threads is not None:
         threads = checked_threads(threads)
     render(Draw(whole, distribution, key_of(rng)), box, target, threads)

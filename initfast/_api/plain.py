@@ -56,7 +56,7 @@ def uniform(
     >>> np.array_equal(part, whole[:, 2:4])
     True
     """
-    return fill(schemes.uniform, (low, high), size, out, dtype, rng, region, threads)
+    return fill((schemes.uniform, low, high), size, out, dtype, rng, region, threads)
 
 
 def normal(
@@ -84,7 +84,7 @@ def normal(
     >>> round(float(initfast.normal(0, 0.02, 100_000, rng=0).std()), 3)
     0.02
     """
-    return fill(schemes.normal, (loc, scale), size, out, dtype, rng, region, threads)
+    return fill((schemes.normal, loc, scale), size, out, dtype, rng, region, threads)
 
 
 def truncated_normal(
@@ -121,7 +121,7 @@ def truncated_normal(
     True
     """
     return fill(
-        schemes.truncated, (loc, scale, cut, bounds), size, out, dtype, rng, region, threads
+        (schemes.truncated, loc, scale, cut, bounds), size, out, dtype, rng, region, threads
     )
 
 
@@ -141,4 +141,4 @@ def small_normal(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    return fill(schemes.normal, (0.0, 0.01), size, out, dtype, rng, region, threads)
+    return fill((schemes.normal, 0.0, 0.01), size, out, dtype, rng, region, threads)

@@ -53,8 +53,8 @@ def variance_scaling(
     >>> round(float(weight.std()), 3)
     0.1
     """
-    parameters = factor, mode, distribution, gain, fans, layout
-    return fill(schemes.variance_scaling, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.variance_scaling, factor, mode, distribution, gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def fan_in_uniform(
@@ -78,8 +78,8 @@ def fan_in_uniform(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    parameters = 1 / 3, "fan_in", "uniform", gain, fans, layout
-    return fill(schemes.variance_scaling, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.variance_scaling, 1 / 3, "fan_in", "uniform", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def xavier_uniform(
@@ -109,8 +109,8 @@ def xavier_uniform(
     >>> initfast.xavier_uniform(out=weight, rng=0) is weight
     True
     """
-    parameters = 1.0, "fan_avg", "uniform", gain, fans, layout
-    return fill(schemes.variance_scaling, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.variance_scaling, 1.0, "fan_avg", "uniform", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def xavier_normal(
@@ -134,8 +134,8 @@ def xavier_normal(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    parameters = 1.0, "fan_avg", "normal", gain, fans, layout
-    return fill(schemes.variance_scaling, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.variance_scaling, 1.0, "fan_avg", "normal", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def lecun_uniform(
@@ -159,8 +159,8 @@ def lecun_uniform(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    parameters = 1.0, "fan_in", "uniform", gain, fans, layout
-    return fill(schemes.variance_scaling, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.variance_scaling, 1.0, "fan_in", "uniform", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def lecun_normal(
@@ -184,8 +184,8 @@ def lecun_normal(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    parameters = 1.0, "fan_in", "normal", gain, fans, layout
-    return fill(schemes.variance_scaling, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.variance_scaling, 1.0, "fan_in", "normal", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def he_uniform(
@@ -215,8 +215,8 @@ def he_uniform(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    parameters = negative_slope, mode, "uniform", gain, fans, layout
-    return fill(schemes.he, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.he, negative_slope, mode, "uniform", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def he_normal(
@@ -251,8 +251,8 @@ def he_normal(
     >>> round(float(initfast.he_normal((4096, 1024), layout="in_out", rng=0).std()), 4)
     0.0221
     """
-    parameters = negative_slope, mode, "normal", gain, fans, layout
-    return fill(schemes.he, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.he, negative_slope, mode, "normal", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 def msra(
@@ -276,8 +276,8 @@ def msra(
     size, out, dtype, rng, region, threads
         As in `uniform`.
     """
-    parameters = 2.0, "fan_avg", "normal", gain, fans, layout
-    return fill(schemes.variance_scaling, parameters, size, out, dtype, rng, region, threads)
+    scheme = schemes.variance_scaling, 2.0, "fan_avg", "normal", gain, fans, layout
+    return fill(scheme, size, out, dtype, rng, region, threads)
 
 
 glorot_uniform, glorot_normal = xavier_uniform, xavier_normal

@@ -33,12 +33,12 @@ def _diagonal(whole: Shape, axes: Roles, gain: Any, format: Format) -> recipes.D
     return recipes.Diagonal(whole, axes, value)
 
 
-def _identity(whole: Shape, gain: Any, format: Format) -> recipes.Diagonal:
+def _identity(whole: Shape, format: Format, gain: Any) -> recipes.Diagonal:
     check_matrix(whole, "identity")
     return _diagonal(whole, roles(whole, "out_in"), gain, format)
 
 
-def _dirac(whole: Shape, gain: Any, groups: Any, layout: Any, format: Format) -> recipes.Diagonal:
+def _dirac(whole: Shape, format: Format, gain: Any, groups: Any, layout: Any) -> recipes.Diagonal:
     if groups != 1:
         if as_layout(layout).groups not in (1, groups):
             raise ValueError(f"groups is {groups}, but layout has {as_layout(layout).groups}")
@@ -76,7 +76,7 @@ def identity(
     square: Any = (size, size) if hasattr(size, "__index__") and not has_axes(size) else size
     result: Out
     result, target, whole, box = destination(square, out, dtype, region, zeroed=True)
-    render(cached(_identity, whole, gain, target.format), box, target, checked_threads(threads))
+    render(cached(_identity, whole, target.format, (gain,)), box, target, checked_threads(threads))
     return result
 
 
@@ -112,12 +112,12 @@ def dirac(
     """
     result: Out
     result, target, whole, box = destination(size, out, dtype, region, zeroed=True)
-    recipe = cached(_dirac, whole, gain, groups, layout, target.format)
+    recipe = cached(_dirac, whole, target.format, (gain, groups, layout))
     render(recipe, box, target, checked_threads(threads))
     return result
 
 
-def _orthogonal_gain(gain: Any, axes: Roles, across: Shape, format: Format) -> float:
+def _orthogonal_gain(axes: Roles, format: Format, gain: Any, across: Shape) -> float:
     """Return the gain, if the format holds both the largest entry and a typical one."""
     largest = unsigned(non_negative(gain, "gain"))
     check_fits(Constant(largest), format)
@@ -162,7 +162,7 @@ def orthogonal(
     result: Out
     result, target, whole, box = destination(size, out, dtype, region)
     axes, threads = roles(whole, layout), checked_threads(threads)
-    factor = cached(_orthogonal_gain, gain, axes, axes.inputs + axes.kernel, target.format)
+    factor = cached(_orthogonal_gain, axes, target.format, (gain, axes.inputs + axes.kernel))
     render(recipes.orthogonal(whole, axes, factor, key_of(rng)), box, target, threads)
     return result
 
@@ -198,12 +198,12 @@ def delta_orthogonal(
     result: Out
     result, target, whole, box = destination(size, out, dtype, region)
     axes, threads = _kernel_roles(whole, layout, "orthogonal"), checked_threads(threads)
-    factor = cached(_orthogonal_gain, gain, axes, axes.inputs, target.format)
+    factor = cached(_orthogonal_gain, axes, target.format, (gain, axes.inputs))
     render(recipes.delta_orthogonal(whole, axes, factor, key_of(rng)), box, target, threads)
     return result
 
 
-def _zeros_and_std(whole: Shape, sparsity: Any, std: Any, format: Format) -> tuple[int, float]:
+def _zeros_and_std(whole: Shape, format: Format, sparsity: Any, std: Any) -> tuple[int, float]:
     share, std = real(sparsity, "sparsity"), non_negative(std, "std")
     if not 0 <= share <= 1:
         raise ValueError(f"sparsity must be between 0 and 1, not {share}")
@@ -245,7 +245,7 @@ def sparse(
     """
     result: Out
     result, target, whole, box = destination(size, out, dtype, region)
-    zeros, deviation = cached(_zeros_and_std, whole, sparsity, std, target.format)
+    zeros, deviation = cached(_zeros_and_std, whole, target.format, (sparsity, std))
     threads = checked_threads(threads)
     render(recipes.Sparse(whole, zeros, deviation, key_of(rng)), box, target, threads)
     return result

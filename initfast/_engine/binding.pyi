@@ -31,10 +31,32 @@ class GpuJob:
         self, plan: Plan, key: tuple[int, int], memory: _Memory, whole: _Shape, start: _Shape | None
     ) -> None: ...
 
+@final
+class Cache:
+    def __init__(self, may_keep: Callable[[tuple[Any, ...]], bool], most: int) -> None: ...
+    def clear(self) -> None: ...
+    def get(
+        self, function: Callable[..., _T], first: Any, second: Any, others: tuple[Any, ...]
+    ) -> _T: ...
+
+class HostArray:
+    array: Any
+    shape: _Shape
+    format: Any
+    def __init__(self, array: NDArray[Any]) -> None: ...
+    def draw(
+        self,
+        plan: Plan,
+        key: tuple[int, int],
+        whole: _Shape,
+        start: _Shape | None,
+        threads: int | None,
+    ) -> None: ...
+
+known_formats: dict[Any, Any]
 default_threads: Callable[[], int]
 
 def with_default_rounding(function: Callable[..., _T], *arguments: Any) -> _T: ...
-def address(array: NDArray[Any]) -> int: ...
 def fill(
     plan: Plan,
     key: tuple[int, int],

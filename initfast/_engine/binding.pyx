@@ -1,6 +1,7 @@
 # cython: language_level=3, auto_pickle=False, boundscheck=False
 """The binding to the C library. It converts arguments; its callers validate them."""
 
+cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport getenv
@@ -101,13 +102,52 @@ def with_default_rounding(function, *arguments):
         initfast_restore_fp(&callers)
 
 
-cpdef uintptr_t address(array) except? 0:
+cdef uintptr_t address(array) except? 0:
     # Asking for no format admits ml_dtypes' arrays too.
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES)
     cdef uintptr_t start = <uintptr_t>view.buf
     PyBuffer_Release(&view)
     return start
+
+
+@cython.final
+cdef class Cache:
+    """Calls a function with default rounding, and keeps the result if `may_keep(arguments)`.
+
+    It is `functools.lru_cache(typed=True)` in a third of the time, and starts afresh when full.
+    """
+    cdef dict results
+    cdef object may_keep
+    cdef Py_ssize_t most
+
+    def __init__(self, may_keep, most):
+        self.results, self.may_keep, self.most = {}, may_keep, most
+
+    def clear(self):
+        self.results.clear()
+
+    def get(self, function, first, second, tuple others):
+        cdef tuple call = (function, first, second, others), kept
+        try:
+            kept = self.results.get(call)
+        except TypeError:  # an argument has no hash
+            kept = call = None
+        if kept is not None and have_same_types(others, <tuple>kept[0]):
+            return kept[1]
+        result = with_default_rounding(function, first, second, *others)
+        if call is not None and self.may_keep(others):
+            if len(self.results) >= self.most:
+                self.results.clear()
+            self.results[call] = others, result
+        return result
+
+
+cdef bint have_same_types(tuple first, tuple second) except -1:
+    for i in range(len(first)):
+        if type(first[i]) is not type(second[i]):
+            return False
+    return True
 
 
 cdef initfast_key unpack_key(tuple key):
@@ -151,7 +191,7 @@ cdef extern from *:
     int initfast_raise_pending() except -1
 
 
-def fill(Plan plan not None, tuple key, tuple memory, tuple whole, tuple start, threads):
+cpdef fill(Plan plan, tuple key, tuple memory, tuple whole, tuple start, threads):
     cdef initfast_destination to
     cdef uint64_t count = describe(&to, memory, whole, start)
     if count == 0:
@@ -177,6 +217,25 @@ def fill(Plan plan not None, tuple key, tuple memory, tuple whole, tuple start, 
         raise MemoryError("no memory for a fill's scratch")
     if status == INITFAST_INTERRUPTED:
         initfast_raise_pending()
+
+
+known_formats = {}  # by dtype; target.py supplies it
+
+
+cdef class HostArray:
+    """A NumPy array as a target. Its subclass supplies `check`, for any that may not be one."""
+    cdef public object array, shape, format
+
+    def __init__(self, array):
+        self.array, self.shape = array, array.shape
+        self.format = (<dict>known_formats).get(array.dtype)
+        if self.format is None or not array.flags.carray:
+            self.check()
+
+    def draw(self, Plan plan not None, tuple key, tuple whole, tuple start, threads):
+        array = self.array
+        memory = address(array), self.shape, array.strides, 1, not array.dtype.isnative
+        fill(plan, key, memory, whole, start, threads)
 
 
 cdef class GpuJob:

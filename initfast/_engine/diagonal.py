@@ -10,7 +10,7 @@ from .._weights.distributions import ZERO
 from .._weights.layouts import Roles
 from .._weights.recipes import Diagonal, Draw
 from .binding import with_default_rounding
-from .draws import render_draw
+from .render import RENDERERS, render
 from .target import Target
 
 
@@ -41,8 +41,11 @@ def _positions(axes: Roles, box: Box) -> tuple[Any, ...]:
     return tuple(index[:, inside])
 
 
-def render_diagonal(recipe: Diagonal, box: Box, target: Target, threads: int | None) -> None:
+def _render_diagonal(recipe: Diagonal, box: Box, target: Target, threads: int | None) -> None:
     if not target.is_zeros:
-        render_draw(Draw(recipe.shape, ZERO), box, target, threads)
+        render(Draw(recipe.shape, ZERO), box, target, threads)
     gain = with_default_rounding(np.array, recipe.gain, target.format.working.name)
     target.assign(_positions(recipe.axes, box), gain)
+
+
+RENDERERS[Diagonal] = _render_diagonal

@@ -10,7 +10,7 @@ from .._weights.distributions import Normal
 from .._weights.formats import Format
 from .._weights.recipes import Draw, Orthogonal
 from . import binding
-from .draws import render_draw
+from .render import RENDERERS, render
 from .target import ArrayTarget, Target
 
 Array = NDArray[Any]
@@ -57,7 +57,7 @@ def _haar(recipe: Orthogonal, format: Format, threads: int | None) -> Array:
     stack, rows, columns = axes.size(axes.batch), axes.size(axes.outputs), axes.size(across)
     dtype = format.working.numpy_dtype
     normals = np.empty((stack, min(rows, columns), max(rows, columns)), dtype)
-    render_draw(Draw(normals.shape, _STANDARD, key), None, ArrayTarget(normals), threads)
+    render(Draw(normals.shape, _STANDARD, key), None, ArrayTarget(normals), threads)
     # Computing in the result's own memory order saves a transposition.
     if axes.outputs > across:
         matrices = np.zeros((stack, columns, rows), dtype).mT
@@ -73,6 +73,9 @@ def _haar(recipe: Orthogonal, format: Format, threads: int | None) -> Array:
     return matrices.reshape([axes.shape[axis] for axis in order]).transpose(back).reshape(shape)
 
 
-def render_orthogonal(recipe: Orthogonal, box: Box, target: Target, threads: int | None) -> None:
+def _render_orthogonal(recipe: Orthogonal, box: Box, target: Target, threads: int | None) -> None:
     whole = _haar(recipe, target.format, threads)
     target.assign((...,), whole if box.shape == whole.shape else whole[box.slices])
+
+
+RENDERERS[Orthogonal] = _render_orthogonal

@@ -4,11 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._weights.boxes import Box
-from .._weights.recipes import Diagonal, Draw, Edited, Orthogonal, Recipe, Sparse, showing
-from .diagonal import render_diagonal
-from .draws import render_draw
-from .orthogonal import render_orthogonal
-from .sparse import render_sparse
+from .._weights.recipes import Draw, Edited, Recipe, showing
+from .plans import plan_for
 from .target import Relay, Target
 
 
@@ -17,7 +14,9 @@ def render(recipe: Recipe, box: Box | None, target: Target, threads: int | None 
     if isinstance(target, Relay):
         target.receive(recipe, box or Box.all_of(recipe.shape), threads)
     elif type(recipe) is Draw:
-        render_draw(recipe, box, target, threads)
+        distribution = recipe.distribution
+        plan = distribution.plans.get(target.format) or plan_for(distribution, target.format)
+        target.draw(plan, recipe.key._words, recipe.shape, box and box.start, threads)
     elif 0 not in target.shape:
         RENDERERS[type(recipe)](recipe, box or Box.all_of(recipe.shape), target, threads)
 
@@ -29,10 +28,5 @@ def _render_edited(recipe: Edited, box: Box, target: Target, threads: int | None
         render(step.recipe, shared.within(step.box).along(step.order), part, threads)
 
 
-# An adapter adds the recipes that must round as its framework does.
-RENDERERS: dict[type, Callable[[Any, Box, Any, int | None], None]] = {
-    Diagonal: render_diagonal,
-    Edited: _render_edited,
-    Orthogonal: render_orthogonal,
-    Sparse: render_sparse,
-}
+# Each other kind of recipe adds itself, as do an adapter's that must round as its framework does.
+RENDERERS: dict[type, Callable[[Any, Box, Any, int | None], None]] = {Edited: _render_edited}

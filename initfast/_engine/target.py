@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .._weights.arguments import Shape
 from .._weights.boxes import Box
-from .._weights.formats import Format, format_of
+from .._weights.formats import KNOWN_DTYPES, Format, format_of
 from .._weights.keys import Words
 from .._weights.recipes import Recipe
 from . import binding
@@ -21,7 +21,7 @@ STAGED_VALUES = 1 << 21
 class Target:
     """A writable array. Making one checks that it is."""
 
-    __slots__ = ("array", "format", "shape")
+    __slots__ = ()
 
     array: Any
     format: Format
@@ -75,30 +75,24 @@ class Target:
 class Relay(Target):
     """A target that takes a recipe whole, to keep it for later or to pass its parts on."""
 
-    __slots__ = ()
+    __slots__ = ("array", "format", "shape")
 
     def receive(self, recipe: Recipe, box: Box, threads: int | None) -> None:
         raise NotImplementedError
 
 
-class ArrayTarget(Target):
+binding.known_formats = KNOWN_DTYPES
+
+
+class ArrayTarget(binding.HostArray, Target):
     """A NumPy array: a caller's, or the engine's own scratch."""
 
     __slots__ = ()
 
-    def __init__(self, array: NDArray[Any]) -> None:
-        self.array, self.shape = array, array.shape
-        self.format = format_of(array.dtype, "out's dtype")
-        flags = array.flags
-        if not (flags.writeable and flags.forc):
-            check_writable(array.shape, array.strides, array.itemsize, not flags.writeable)
-
-    def draw(
-        self, plan: binding.Plan, key: Words, whole: Shape, start: Shape | None, threads: int | None
-    ) -> None:
+    def check(self) -> None:
         array = self.array
-        memory = binding.address(array), self.shape, array.strides, 1, not array.dtype.isnative
-        binding.fill(plan, key, memory, whole, start, threads)
+        self.format = format_of(array.dtype, "out's dtype")
+        check_writable(array.shape, array.strides, array.itemsize, not array.flags.writeable)
 
     def assign(self, index: tuple[Any, ...], values: NDArray[Any]) -> None:
         self.array[index] = values

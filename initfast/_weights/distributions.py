@@ -1,6 +1,7 @@
 """Distributions, and whether a format can hold them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from .formats import FLOAT64, Format
 
@@ -13,10 +14,23 @@ _BULK = 1.349
 Interval = tuple[float, float]
 
 
+class _Base:
+    __slots__ = ("__dict__", "plans")
+
+    plans: dict[Format, Any]  # where the engine keeps its work on this object; no part of the value
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "plans", {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(vars(self).values())
+
+
 # -0.0 equals 0.0, so a cache may answer for one with the other. That is safe because only a
 # constant keeps the sign of a zero, and constants of different signs are not equal.
-class _Random:
+class _Random(_Base):
     def __post_init__(self) -> None:
+        super().__post_init__()
         vars(self).update({name: unsigned(number) for name, number in vars(self).items()})
 
 
@@ -26,7 +40,7 @@ def unsigned(number: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class Constant(_Base):
     value: float
 
     def __eq__(self, other: object) -> bool:

@@ -50,13 +50,13 @@ FLOAT8_E4M3FN = Format(4, "float8_e4m3fn", 1, 2.0**-9, 464.0)
 FLOAT8_E5M2 = Format(5, "float8_e5m2", 1, 2.0**-16, 61440.0)
 FORMATS = {f.name: f for f in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2)}
 
-_known: dict[Any, Format] = dict(FORMATS)
+KNOWN_DTYPES: dict[Any, Format] = dict(FORMATS)
 
 
 def format_of(dtype: Any, name: str = "dtype") -> Format:
     """Return the format of a NumPy or torch dtype, a scalar type or a name."""
     try:
-        return _known[dtype]
+        return KNOWN_DTYPES[dtype]
     except (KeyError, TypeError):
         pass
     try:
@@ -65,4 +65,4 @@ def format_of(dtype: Any, name: str = "dtype") -> Format:
         spelled = str(dtype).removeprefix("torch.")
     if spelled not in FORMATS:
         raise TypeError(f"{name} must be one of {', '.join(FORMATS)}, not {spelled}")
-    return _known.setdefault(dtype, FORMATS[spelled])
+    return KNOWN_DTYPES.setdefault(dtype, FORMATS[spelled])

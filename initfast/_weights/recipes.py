@@ -5,7 +5,7 @@ step, and rendered: any box of it, into any memory.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -108,7 +108,8 @@ def showing(steps: Sequence[Step], box: Box) -> tuple[list[Step], bool]:
     shown = []
     for step, part in reversed(parts):
         ends = zip(edges, part.start, part.stop, strict=True)
-        cells = written[(*(slice(axis[start], axis[stop]) for axis, start, stop in ends), ...)]
+        index: Any = (*(slice(axis[start], axis[stop]) for axis, start, stop in ends), ...)
+        cells = written[index]
         if not cells.all():
             shown.append(step)
             cells |= not step.reads

@@ -1,6 +1,6 @@
 """The formulas from a scheme's parameters, as callers give them, to its distribution.
 
-Each takes the whole tensor's shape first, checks the rest, and raises an error that names a bad one.
+Each takes the whole tensor's shape first. It checks the rest, and names a bad one in its error.
 """
 
 import math

@@ -11,7 +11,7 @@ import numpy as np
 from jax.nn import initializers as stock
 from jax.nn.initializers import Initializer
 
-from .._engine.plans import cached
+from .._engine.binding import with_default_rounding
 from .._weights import arguments, recipes, schemes
 from .._weights.arguments import Shape
 from .._weights.formats import format_of
@@ -25,7 +25,7 @@ jax.tree_util.register_static(Key)
 
 
 def _draw(formula: schemes.Formula, shape: Shape, *parameters: Any) -> Unkeyed:
-    return Unkeyed(recipes.Draw, (shape, cached(formula, shape, *parameters)))
+    return Unkeyed(recipes.Draw, (shape, with_default_rounding(formula, shape, *parameters)))
 
 
 class _Preset(Protocol):

@@ -23,7 +23,7 @@ _one_at_a_time = threading.RLock()  # builds share torch's generator
 
 
 def _stop_compiling(stack: contextlib.ExitStack) -> None:
-    """Compiled code reads memory by pointer. Importing the compiler just to stop it takes a second."""
+    """Compiled code reads by pointer. Importing the compiler just to stop it takes a second."""
     if "torch._dynamo" in sys.modules:
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         return
@@ -83,7 +83,7 @@ def _keep_waiting(model: nn.Module, build: logs.Build) -> None:
                 log.is_weight |= held.is_parameter
                 _settle_holes(log, geometry)
                 kept.append(tensor.untyped_storage())
-    build.storages -= kept  # type: ignore[arg-type]
+    build.storages -= kept
 
 
 def _settle_holes(log: logs.Log, geometry: Geometry) -> None:

@@ -56,11 +56,11 @@ def draw(tensor: Tensor, generator: Any, formula: _formulas.Formula, *parameters
             return draw(tensor, generator, formula, *parameters)
     if (target := served(tensor, generator)) is None:
         return False
-    dtype, shape = tensor.dtype, target.shape
-    own_shape = shape[:-1] if dtype.is_complex and type(target) is not Void else shape
-    if (distribution := cached(formula, dtype, own_shape, *parameters)) is None:
+    dtype, shape, has_values = tensor.dtype, target.shape, type(target) is not Void
+    own_shape = shape[:-1] if dtype.is_complex and has_values else shape
+    if (distribution := cached(formula, dtype, own_shape, parameters)) is None:
         return False
-    if type(target) is not Void:
+    if has_values:
         render(Draw(shape, distribution, key_for(target, generator)), None, target)
     return True
 

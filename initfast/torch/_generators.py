@@ -50,10 +50,11 @@ class _ThreadState(threading.local):
     block: _DeviceSeeds | None = None
 
     def __init__(self) -> None:
-        self.bytes = bytearray(WORDS.size)
+        memory = bytearray(WORDS.size)
         with torch.inference_mode(False):
-            words = torch.frombuffer(self.bytes, dtype=torch.int64)
-        self.draw = functools.partial(words.random_, -(2**63), None)
+            words = torch.frombuffer(memory, dtype=torch.int64)
+        draw = functools.partial(words.random_, -(2**63), None)
+        self.words = draw, functools.partial(WORDS.unpack, memory)
 
 
 _thread = _ThreadState()
@@ -93,12 +94,14 @@ def next_key(generator: Generator, device: torch.device | None = None) -> Key:
     if generator is None:
         # The CPU's generator advances either way, so that ranks stay in step even if one's device
         # seed happens to equal the CPU's.
-        _thread.draw()
+        draw, read = _thread.words
+        draw()
         if device is None or (generator := _seeded_apart(device)) is None:
-            return key_from_words(WORDS.unpack(_thread.bytes))
+            return key_from_words(read())
     elif generator.device.type == "cpu":
-        _thread.draw(generator=generator)
-        return key_from_words(WORDS.unpack(_thread.bytes))
+        draw, read = _thread.words
+        draw(generator=generator)
+        return key_from_words(read())
     # Reading numbers back from an accelerator would wait for it; its position is on the host.
     offset = generator.get_offset()
     generator.set_offset(offset + 4)

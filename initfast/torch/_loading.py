@@ -44,7 +44,7 @@ def restore_ties(module: nn.Module) -> None:
 
 @deferral_hooks.wraps(HookPoint("torch", "nn.Module.load_state_dict"))
 def _load_state_dict(original: Function, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    """With ``assign=True``, one owner of a tied tensor gets the checkpoint's, and the rest do not."""
+    """With ``assign=True``, only one owner of a tied tensor may get the checkpoint's."""
     before = [held for held in held_tensors(module, False) if logs.is_waiting(held.tensor)]
     result = original(module, *args, **kwargs)
     if before:

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .._engine import binding
-from .._engine.target import Target, check_writable
+from .._engine.target import Target
 from .._weights.arguments import Shape
 from .._weights.boxes import Box
 from .._weights.formats import FLOAT32, FORMATS
 from .._weights.keys import Words
 from . import _compat
+from ._compat import increment_versions
 
 CPU = torch.device("cpu")
 DTYPES = {format: getattr(torch, name) for name, format in FORMATS.items()}
@@ -32,7 +33,7 @@ def with_index(device: Any) -> torch.device:
     if device.type == "cpu":
         return CPU
     current = getattr(getattr(torch, device.type, None), "current_device", int)
-    return device if device.index is not None else torch.device(device.type, current())  # type: ignore[no-any-return]
+    return device if device.index is not None else torch.device(device.type, current())
 
 
 def new_memory(nbytes: int, device: Any = CPU) -> torch.UntypedStorage:
@@ -54,21 +55,19 @@ class TensorTarget(Target):
     The kernels write the memory if it is `direct`; otherwise values arrive through `copy_`.
     """
 
-    __slots__ = ("direct",)
+    __slots__ = ("array", "direct", "format", "shape")
 
     def __init__(self, tensor: Tensor, direct: bool = True) -> None:
         self.array, self.shape = tensor, tuple(tensor.shape)
         format = FORMAT_OF.get(tensor.dtype)
         self.format, self.direct = format or FLOAT32, direct and format is not None
-        if not tensor.is_contiguous():
-            check_writable(self.shape, tensor.stride(), 1)
 
     def draw(
         self, plan: binding.Plan, key: Words, whole: Shape, start: Shape | None, threads: int | None
     ) -> None:
         tensor = self.array
         # Autograd must learn of the write, or a backward pass would use the new values unawares.
-        _compat.increment_versions((tensor,))
+        increment_versions((tensor,))
         if self.direct:
             memory = tensor.data_ptr(), self.shape, tensor.stride(), self.format.size, False
             if tensor.is_cpu:

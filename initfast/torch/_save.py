@@ -178,7 +178,8 @@ def save(
         if needed > (free := shutil.disk_usage(folder).free):
             raise OSError(
                 errno.ENOSPC,
-                f"the checkpoint takes {needed / 1e9:.3g} GB, but {directory} has {free / 1e9:.3g} GB free",
+                f"the checkpoint takes {needed / 1e9:.3g} GB, "
+                f"but {directory} has {free / 1e9:.3g} GB free",
             )
         if _is_transformers_model(model):
             _write_config(model, folder)

@@ -98,8 +98,8 @@ def sliced_parts(view: Tensor, base: Tensor) -> list[Part]:
     with torch.no_grad(), _compat.without_our_keys():
         whole = torch.empty(base.shape, dtype=base.dtype, device="meta")
         sliced = whole
-        for step in _compat.view_chain(view)[1]:
-            sliced = _compat.same_view_of(step, sliced)
+        for link in _compat.view_chain(view)[1]:
+            sliced = _compat.same_view_of(link, sliced)
     strides, shape = whole.stride(), tuple(sliced.shape)
     corner = [
         sliced.storage_offset() // step % n for step, n in zip(strides, whole.shape, strict=True)

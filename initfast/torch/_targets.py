@@ -16,9 +16,12 @@ from .._weights.keys import WORDS
 from .._weights.recipes import Recipe, key_in
 from . import _compat, _shards
 from ._lazy import logs
+from ._lazy.geometry import Geometry
+from ._lazy.logs import LOG
 from ._memory import DTYPES, FORMAT_OF, TensorTarget
 from ._shards import Part, UnsafeTensorError
 
+_STRIDED = torch.strided
 _ORDINARY = {Tensor, torch.nn.Parameter}
 
 
@@ -142,33 +145,31 @@ def _unusual_target(tensor: Tensor) -> Target | None:
     return _Deferred(tensor) if logs.is_waiting(tensor) else TensorTarget(tensor, direct=False)
 
 
+def _check_memory(tensor: Tensor, nbytes: int) -> None:
+    geometry = Geometry.of(tensor)
+    check_writable(geometry.shape, geometry.strides, 1)
+    if geometry.reach > nbytes:
+        raise UnsafeTensorError("the tensor's storage has been freed")
+
+
 def target_of(tensor: Tensor) -> Target:
     """Return the target for any float tensor; a complex one gains an axis of two."""
-    if tensor.layout is not torch.strided or tensor.is_nested:
+    if tensor.layout is not _STRIDED or tensor.is_nested:
         raise TypeError("out must be a dense tensor")
     if tensor.is_inference() and not torch.is_inference_mode_enabled():
         raise ValueError("out is an inference tensor, and so read-only outside inference mode")
-    count = tensor.numel()
-    is_usual = (
-        type(tensor) in _ORDINARY and tensor.dtype in FORMAT_OF and count and not tensor.is_meta
-    )
-    if not is_usual and (unusual := _unusual_target(tensor)):
-        return unusual
+    is_usual = type(tensor) in _ORDINARY and tensor.dtype in FORMAT_OF and tensor.is_cpu
+    if not (is_usual and (nbytes := tensor.nbytes)):
+        if unusual := _unusual_target(tensor):
+            return unusual
+        nbytes = tensor.nbytes
     storage = tensor.untyped_storage()
-    if logs.LOG in storage.__dict__:
-        if not tensor.is_contiguous():
-            check_writable(tuple(tensor.shape), tensor.stride(), 1)
+    if nbytes != storage.nbytes() or not tensor.is_contiguous():
+        _check_memory(tensor, storage.nbytes())
+    if LOG in storage.__dict__:
         return _Deferred(tensor)
-    if not tensor.is_contiguous():
-        count = 1 + sum(
-            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-        )
-    if (
-        tensor.storage_offset() + count
-    ) * tensor.itemsize > storage.nbytes() or not tensor.data_ptr():
-        if _compat.is_lazily_zero(tensor):
-            raise ValueError("out is read-only")
-        raise UnsafeTensorError("the tensor's storage has been freed")
+    if not tensor.data_ptr():  # as with torch's efficient zeros
+        raise ValueError("out is read-only")
     return TensorTarget(tensor, not tensor.is_neg())
 
 

@@ -2,17 +2,22 @@ import math
 
 import pytest
 
-from initfast._engine import binding
+from initfast._engine.target import ArrayTarget
+from initfast.torch._memory import TensorTarget
 
 
 @pytest.fixture
 def drawn(monkeypatch):
     """The sizes of the fills that have reached the kernels."""
-    sizes, original = [], binding.fill
+    sizes = []
 
-    def counted(plan, key, memory, *rest):
-        sizes.append(math.prod(memory[1]))
-        original(plan, key, memory, *rest)
+    def counted(draw):
+        def counting(target, *rest):
+            sizes.append(math.prod(target.shape))
+            draw(target, *rest)
 
-    monkeypatch.setattr(binding, "fill", counted)
+        return counting
+
+    for kind in ArrayTarget, TensorTarget:
+        monkeypatch.setattr(kind, "draw", counted(kind.draw))
     return sizes

@@ -14,6 +14,8 @@ from torch.utils.backend_registration import (
     _setup_privateuseone_for_python_backend,
 )
 
+from initfast.torch._compat import without_our_keys
+
 aten = torch.ops.aten
 allocations = []  # never freed, so that their sum is the peak
 
@@ -112,7 +114,9 @@ def run_on_the_host(op, *args, **kwargs):
     for out in (value for name, value in kwargs.items() if name == "out" and not value.numel()):
         del twins[id(out)]
         kwargs["out"] = torch.empty(0, dtype=out.dtype)
-    return tree_map_only(torch.Tensor, take_back, op(*args, **kwargs))
+    with without_our_keys():  # a real device's kernel would not come back to the dispatcher
+        result = op(*args, **kwargs)
+    return tree_map_only(torch.Tensor, take_back, result)
 
 
 def metadata_only(op):

@@ -34,13 +34,14 @@ from .support import fake_rank
     ],
 )
 def test_a_missing_name_is_an_error_that_gives_the_version(framework, removal, use):
+    name = removal.rpartition(".")[2]
     output = run_python(f"""
         import {framework}, initfast
         {removal}
         try:
             {use}
         except RuntimeError as error:
-            print({framework}.__version__ in str(error), {removal.rpartition(".")[2]!r} in str(error))
+            print({framework}.__version__ in str(error), {name!r} in str(error))
         print(initfast.normal(size=3, rng=0).shape)
     """)
     assert output.split() == ["True", "True", "(3,)"]
@@ -52,7 +53,8 @@ def test_torch_has_no_kernels_for_our_keys():
         from initfast.torch import _compat as c
         import torch._dynamo, torch.distributed.tensor
         for key in c.SAMPLING, c.BUILDING, c.RECORDING:
-            print(len(c.operators_with_kernels(key)), torch._C._dispatch_has_backend_fallback(c._key(key)))
+            print(len(c.operators_with_kernels(key)))
+            print(torch._C._dispatch_has_backend_fallback(c._key(key)))
     """)
     assert output.split() == ["0", "False"] * 3
 
@@ -100,7 +102,8 @@ def test_functions_fill_whatever_was_patched_in_at_import():
         from transformers.initialization import no_init_weights
         with no_init_weights():
             import initfast.torch as init
-        print(init.xavier_uniform_(torch.zeros(3, 3)).all().item(), init.constant_(torch.zeros(1), True).item())
+        print(init.xavier_uniform_(torch.zeros(3, 3)).all().item())
+        print(init.constant_(torch.zeros(1), True).item())
         torch.nn.init.normal_ = init.normal_
         try:
             init.normal_(torch.zeros(3), 0, -1)

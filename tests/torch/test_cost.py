@@ -125,7 +125,7 @@ def test_no_memory_and_no_address_space():
 def test_70_billion_parameters_take_only_one_ranks_memory():
     output = run_python(
         """
-        from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+        from torch.distributed.tensor import parallel
         torch.distributed.init_process_group("fake", rank=5, world_size=64, store=FakeStore())
         mesh = torch.distributed.init_device_mesh("cpu", (16, 4), mesh_dim_names=("dp", "tp"))
         config = transformers.LlamaConfig(
@@ -136,7 +136,8 @@ def test_70_billion_parameters_take_only_one_ranks_memory():
         model = init.defer(lambda: build(config), seed=0)
         for name, layer in model.named_modules():
             if name.endswith("_proj"):
-                parallelize_module(layer, mesh["tp"], RowwiseParallel() if "down" in name else ColwiseParallel())
+                style = parallel.RowwiseParallel if "down" in name else parallel.ColwiseParallel
+                parallel.parallelize_module(layer, mesh["tp"], style())
         fully_shard(model, mesh=mesh["dp"])
         deferred = peak()
         init.materialize(model)

@@ -126,7 +126,8 @@ def test_the_compiler_refuses_or_is_right():
         except RuntimeError as error:
             print("data pointer" in str(error))
         # An ordinary function compiles whole while the hooks are in place.
-        print(torch.compile(lambda x: x.new_tensor([2.0]) * x, fullgraph=True, backend="eager")(x)[1].item())
+        doubled = torch.compile(lambda x: x.new_tensor([2.0]) * x, fullgraph=True, backend="eager")
+        print(doubled(x)[1].item())
     """)
     assert output.split() == ["True", "2.0"]
 

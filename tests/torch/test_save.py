@@ -92,7 +92,8 @@ def test_a_killed_save_leaves_nothing_that_loads_and_can_be_repeated(tmp_path):
     program = f"""if True:
         import os, torch, initfast.torch as init
         os.rename = lambda *_: os.kill(os.getpid(), 9)
-        init.save(init.defer(lambda: torch.nn.LSTM(40, 40), seed=0), {str(tmp_path)!r}, max_shard_size=999)
+        model = init.defer(lambda: torch.nn.LSTM(40, 40), seed=0)
+        init.save(model, {str(tmp_path)!r}, max_shard_size=999)
     """
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == -signal.SIGKILL
     assert list(tmp_path.rglob("*model*"))
@@ -106,7 +107,8 @@ def test_memory_is_two_shards(tmp_path):
     growth = run_python(
         f"""
         import huggingface_hub, safetensors.torch, torch, tqdm.auto, initfast.torch as init
-        model = init.defer(lambda: torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(48))), seed=0)
+        layers = (torch.nn.Linear(2048, 2048) for _ in range(48))
+        model = init.defer(lambda: torch.nn.Sequential(*layers), seed=0)
         before = peak()
         init.save(model, {str(tmp_path)!r}, max_shard_size="100MB")
         print(peak() - before)

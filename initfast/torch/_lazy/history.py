@@ -78,7 +78,7 @@ class Stored(Contents):
 
     def own_description(self) -> bytes:
         values = Geometry.flat(self.nbytes).over(self.memory)
-        return hashlib.sha256(values.cpu().clone().numpy()).digest()
+        return hashlib.sha256(values.cpu().clone().numpy().data).digest()
 
 
 class Elementwise(NamedTuple):

@@ -33,7 +33,7 @@ _lock = threading.RLock()  # threads may write different parts of one storage
 
 
 class Build:
-    """One call of `defer`. It lives, and keeps its hooks in place, as long as any of its storages."""
+    """One call of `defer`. It keeps its hooks in place as long as any of its storages lives."""
 
     def __init__(self, hooks: contextlib.ExitStack) -> None:
         self.is_running = True

@@ -105,7 +105,7 @@ def _refuse_resizing(original: Function, storage: UntypedStorage, size: int) -> 
 
 
 @_method("UntypedStorage.clone")
-def _cloned(original: Function, storage: UntypedStorage) -> UntypedStorage:
+def _cloned(original: Function, storage: UntypedStorage) -> Any:
     """`copy.deepcopy` copies a plain tensor by its storage."""
     log: Log = storage.__dict__[LOG]
     with _compat.plainly():
@@ -119,7 +119,7 @@ def _cloned(original: Function, storage: UntypedStorage) -> UntypedStorage:
         return tensor.untyped_storage()
 
 
-def _refuse_saving(storage: UntypedStorage) -> None:
+def _refuse_saving(storage: Any) -> None:
     if _is_deferred(storage):
         raise RuntimeError("a deferred tensor's storage holds no values; save the tensor itself")
 
@@ -140,7 +140,7 @@ def _all_ranks_hold(tensors: list[Tensor], mesh: Any, axis: int) -> bool:
 def _scatter(
     original: Function, output: Tensor, chunks: Any, mesh: Any, mesh_dim: int = 0, **options: Any
 ) -> Any:
-    """`distribute_tensor` sends one rank's values to all, who need none if they have its history."""
+    """`distribute_tensor` sends one rank's values to all. Those with its history need none."""
     if not logs.is_waiting(output) or not _all_ranks_hold(chunks, mesh, mesh_dim):
         return original(output, chunks, mesh, mesh_dim, **options)
     output.detach().copy_(chunks[mesh.get_local_rank(mesh_dim)].detach())

@@ -95,7 +95,7 @@ def products(result: Any, operands: list[Tensor], changed: tuple[int, ...]) -> l
 
 
 def read(view: View, device: Any = "cpu", blank: int = ZEROS) -> Tensor:
-    """Return a view's values in new memory. It has the view's strides, which can affect rounding."""
+    """Return a view's values in new memory, with its strides, which can affect rounding."""
     geometry = view.geometry._replace(offset=0)
     if geometry.may_overlap:
         span = Geometry.flat(geometry.reach, geometry.dtype)
@@ -170,8 +170,8 @@ def _render(view: View, out: Tensor) -> bool:
 
     def write_piece(piece: Box, target: TensorTarget) -> None:
         if has_holes:
-            blank = new_memory(geometry.dtype.itemsize).fill_(_thread.blank)
-            target.array.copy_(Geometry(geometry.dtype, (), ()).over(blank))
+            blank = torch.full([geometry.dtype.itemsize], _thread.blank, dtype=torch.uint8)
+            target.array.copy_(blank.view(geometry.dtype))
         corner = tuple(a + b for a, b in zip(box.start, piece.start, strict=True))
         render(recipe, Box(corner, piece.shape), target)
 
@@ -256,7 +256,7 @@ class _Evaluation:
             flat = Geometry.flat(node.nbytes)
             flat.over(memory).copy_(flat.over(node.memory))
         else:
-            memory.fill_(_thread.blank)
+            Geometry.flat(node.nbytes).over(memory).fill_(_thread.blank)
         return memory
 
     def _written(self, node: Written) -> UntypedStorage:
