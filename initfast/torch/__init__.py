@@ -20,6 +20,7 @@ from ._init import (
     xavier_uniform_,
     zeros_,
 )
+from ._initialize import initialize
 from ._materialize import is_deferred, materialize
 from ._save import save
 
@@ -30,6 +31,7 @@ __all__ = [
     "dirac_",
     "eye_",
     "fast_init",
+    "initialize",
     "is_deferred",
     "kaiming_normal_",
     "kaiming_uniform_",

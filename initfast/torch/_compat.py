@@ -4,6 +4,7 @@ A name that is missing raises an error that gives torch's version. Nothing falls
 numbers. tests/torch/test_compat.py holds torch to the behaviour that is assumed here.
 """
 
+import contextlib
 import functools
 import importlib.util
 import inspect
@@ -100,11 +101,13 @@ def own_tensors(module: torch.nn.Module) -> tuple[Mapping[str, Any], Mapping[str
         raise UnsupportedVersionError("torch", "Module._parameters or _buffers") from None
 
 
-def with_lazy_signs(values: Tensor, like: Tensor) -> Tensor:
-    """Mark `values` as conjugated or negated, if `like` is."""
-    _c("_set_conj")(values, like.is_conj())
-    _c("_set_neg")(values, like.is_neg())
-    return values
+def lazy_signs(tensor: Tensor) -> tuple[bool, bool]:
+    return tensor.is_conj(), tensor.is_neg()
+
+
+def set_lazy_signs(tensor: Tensor, is_conj: bool, is_neg: bool) -> None:
+    _c("_set_conj")(tensor, is_conj)
+    _c("_set_neg")(tensor, is_neg)
 
 
 ORIGIN = "_initfast_origin"  # on the `.data` of a sharded tensor, which torch links to nothing
@@ -126,10 +129,6 @@ def same_view_of(view: Tensor, other_base: Tensor) -> Tensor:
     return _private(view, "_view_func_unsafe")(other_base)  # type: ignore[no-any-return]
 
 
-def version(tensor: Tensor) -> int:
-    return _private(tensor, "_version")  # type: ignore[no-any-return]
-
-
 def is_lazily_zero(tensor: Tensor) -> bool:
     return _private(tensor, "_is_zerotensor")()  # type: ignore[no-any-return]
 
@@ -148,6 +147,41 @@ def zero_partition(tensor: Any) -> ZeroPartition | None:
     values, group = owner.ds_tensor, private("deepspeed", owner, "ds_process_group")
     first = torch.distributed.get_rank(group) * private("deepspeed", values, "ds_numel")
     return ZeroPartition(tuple(owner.ds_shape), values, first)
+
+
+def gathered_if_partitioned(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which a ZeRO-3 parameter is whole, and after which it keeps changes."""
+    if tensor.numel() or zero_partition(tensor) is None:
+        return contextlib.nullcontext()
+    return sys.modules["deepspeed"].zero.GatheredParameters([tensor], modifier_rank=0)  # type: ignore[no-any-return]
+
+
+def is_sharded_by_fsdp1(module: torch.nn.Module) -> bool:
+    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FullyShardedDataParallel", ())
+    if not isinstance(module, kind):
+        return False
+    return bool(_private(module, "training_state.name") != "SUMMON_FULL_PARAMS")
+
+
+# Wrappers keep the model in a child of one of these names, which is no part of a tensor's name.
+_WRAPPED = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_forward_module"}
+
+
+def is_wrapped_model(parent: torch.nn.Module, child: str) -> bool:
+    if child != "module":
+        return child in _WRAPPED
+    engine = getattr(sys.modules.get("deepspeed"), "DeepSpeedEngine", ())
+    return isinstance(
+        parent, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel, engine)
+    )
+
+
+def own_children(module: torch.nn.Module) -> Mapping[str, Any]:
+    """Unlike `named_children`, this repeats a child that has several names."""
+    try:
+        return module._modules
+    except AttributeError:
+        raise UnsupportedVersionError("torch", "Module._modules") from None
 
 
 def is_guarded_by_transformers(tensor: Tensor) -> bool:
@@ -176,6 +210,7 @@ def unpatched_register_parameter() -> Callable[..., Any]:
     return method
 
 
+SVD = _private("torch", "ops.aten._linalg_svd.default")
 CAN_TAKE_DATA = _private("torch", "ops.aten._has_compatible_shallow_copy_type.default")
 CAST = _private("torch", "ops.aten._to_copy.default")
 
@@ -228,9 +263,12 @@ without_our_keys = functools.partial(_exclude, _OURS)
 without_building = functools.partial(_exclude, _keys(BUILDING))
 
 
+_force, _included = _c("_ForceDispatchKeyGuard"), _c("_dispatch_tls_local_include_set")
+_excluded = _c("_dispatch_tls_local_exclude_set")
+
+
 def with_building() -> Any:
-    excluded = _c("_dispatch_tls_local_exclude_set")().remove(_key(BUILDING))
-    return _c("_ForceDispatchKeyGuard")(_c("_dispatch_tls_local_include_set")(), excluded)
+    return _force(_included().add(_key(BUILDING)), _excluded().remove(_key(BUILDING)))
 
 
 class plainly:
@@ -251,6 +289,17 @@ class plainly:
 def including(key: str) -> Any:
     """Return a context in which every operation of this thread carries a key."""
     return _c("_IncludeDispatchKeyGuard")(_key(key))
+
+
+class watched:
+    """Brings all of this thread's operations to the recorder, and its sampling to initfast."""
+
+    def __enter__(self) -> None:
+        self._guard = _force(_included() | _OURS, _excluded())
+        self._guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._guard.__exit__(None, None, None)
 
 
 def is_included(key: str) -> bool:
@@ -351,6 +400,7 @@ TIMM_TRUNCATED_NORMAL = HookPoint("timm.layers.weight_init", "_trunc_normal_")
 DTENSOR_FACTORY = HookPoint("torch.distributed.tensor._api", "_dtensor_init_helper")
 DTENSOR_SCATTER = HookPoint("torch.distributed.tensor.placement_types", "mesh_scatter")
 DTENSOR_BROADCAST = HookPoint("torch.distributed.tensor.placement_types", "mesh_broadcast")
+SAFETENSORS_TIES = HookPoint("safetensors.torch", "_remove_duplicate_names")
 
 if TRUNCATED_NORMAL.name not in stock_initializer("trunc_normal_").__code__.co_names:
     raise UnsupportedVersionError("torch", f"a trunc_normal_ that calls {TRUNCATED_NORMAL.name}")

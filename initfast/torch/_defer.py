@@ -5,19 +5,22 @@ import gc
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, SupportsIndex
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from .._weights import arguments
-from . import _compat
-from ._fast_init import fast_init, sampling_hooks
+from .._weights.keys import Key, RngLike
+from . import _compat, _deferred_shards, _loading  # noqa: F401 (the last two add hooks)
+from ._fast_init import kernels, sampling_hooks
+from ._generators import seeded
 from ._hooks import replaced
 from ._lazy import holes, logs, methods, recorder, replay
 from ._lazy.geometry import Geometry
-from ._lazy.history import Blank, View
-from ._modules import Model, held_tensors
+from ._lazy.history import View
+from ._lazy.naming import Named, Naming
+from ._modules import Held, Model, held_tensors
 
 _one_at_a_time = threading.RLock()  # builds share torch's generator
 
@@ -37,15 +40,25 @@ def _stop_compiling(stack: contextlib.ExitStack) -> None:
     stack.enter_context(replaced(torch, "compile", compile_for_later))
 
 
+class Recorder:
+    """What `recording` yields. Its block sets `model`, whose tensors then stay deferred."""
+
+    model: nn.Module
+
+    def __init__(self, naming: Naming | None) -> None:
+        recorder.install()
+        methods.install()
+        kernels()
+        with contextlib.ExitStack() as hooks:
+            hooks.enter_context(sampling_hooks)
+            hooks.enter_context(methods.deferral_hooks)
+            self.build = logs.Build(hooks.pop_all(), naming)
+        self.made_tensors = False
+
+
 @contextlib.contextmanager
-def _recording() -> Iterator[logs.Build]:
-    recorder.install()
-    methods.install()
-    with contextlib.ExitStack() as hooks:
-        hooks.enter_context(sampling_hooks)
-        hooks.enter_context(methods.deferral_hooks)
-        build, outer = logs.Build(hooks.pop_all()), logs.thread.build
-    with contextlib.ExitStack() as stack:
+def _running(build: logs.Build, seed: int) -> Iterator[None]:
+    with _one_at_a_time, seeded(seed), contextlib.ExitStack() as stack:
         # The caller may be emptying models in torch's or accelerate's way, which loses the values.
         if torch.get_default_device().type == "meta":
             stack.enter_context(torch.device("cpu"))
@@ -53,45 +66,77 @@ def _recording() -> Iterator[logs.Build]:
             stack.enter_context(replaced(nn.Module, "register_parameter", original))
         _stop_compiling(stack)
         stack.callback(setattr, build, "is_running", False)
-        stack.callback(setattr, logs.thread, "build", outer)
+        stack.callback(setattr, logs.thread, "build", logs.thread.build)
         logs.thread.build = build
-        stack.enter_context(_compat.including(_compat.BUILDING))
-        stack.enter_context(_compat.including(_compat.RECORDING))
-        yield build
+        yield
 
 
-def _keep_waiting(model: nn.Module, build: logs.Build) -> None:
+@contextlib.contextmanager
+def recording(keys: Naming | int) -> Iterator[Recorder]:
+    """Be a build, keyed by name or from a seed by order. Code in it runs `_compat.watched`."""
+    naming = keys if isinstance(keys, Naming) else None
+    build = (session := Recorder(naming)).build
+    try:
+        with _running(build, keys.root.bits % 2**64 if isinstance(keys, Naming) else keys):
+            yield session
+        with _compat.plainly():
+            members = list(held_tensors(session.model))
+            if naming:
+                _settle_keys(members, naming)
+            made = len(build.storages)
+            _keep_waiting(members, build)
+            session.made_tensors = len(build.storages) < made
+            _make_the_rest_real(build)
+    except BaseException:
+        # The traceback holds the half-built model, which must not be allocated. What is used
+        # again gets its memory then.
+        build.abandon()
+        raise
+    finally:
+        build.naming = None
+        replay.forget()
+
+
+def _settle_keys(members: list[Held], naming: Naming) -> None:
+    """Key each draw that still has no name by the first tensor that it has reached."""
+    known = {named.name: named for named in naming.by_storage.values()}
+    naming.by_storage = {}
+    for held in sorted(members, key=lambda held: held.is_attribute):
+        for log in logs.logs_of(held.tensor):
+            named = known.get(held.name) or Named(naming.root, held.name)
+            named.receive(log.draws.values())
+            log.draws = {}
+
+
+def _keep_waiting(members: list[Held], build: logs.Build) -> None:
     """Leave the model's tensors for `materialize`, and take them off the build's list."""
     adopted: dict[Any, Any] = {}
     kept = []
-    for held in held_tensors(model):
+    for held in members:
         for tensor in _compat.inner_tensors(held.tensor):
             if tensor.is_meta or tensor.is_quantized or not _compat.has_storage(tensor):
                 continue
-            storage, geometry = tensor.untyped_storage(), Geometry.of(tensor)
-            log = logs.log_of(tensor)
+            storage, log = tensor.untyped_storage(), logs.log_of(tensor)
             if log is None and storage in build.storages and not held.is_attribute:
                 # Its values were computed for real. It still waits, to follow the others' device.
                 if storage not in adopted:
-                    blank = Blank(storage.nbytes())
-                    stand_in, log = logs.new_tensor(geometry, tensor.device, build, contents=blank)
-                    log.use_memory(storage)
-                    adopted[storage] = stand_in.untyped_storage()
-                logs.become(tensor, logs.alias(adopted[storage], geometry))
+                    adopted[storage] = logs.over_real_memory(tensor, build).untyped_storage()
+                logs.become(tensor, logs.alias(adopted[storage], Geometry.of(tensor)))
+                kept.append(storage)
                 log = logs.log_of(tensor)
             if log is not None:
                 log.is_weight |= held.is_parameter
-                _settle_holes(log, geometry)
+                _settle_holes(log, tensor)
                 kept.append(tensor.untyped_storage())
     build.storages -= kept
 
 
-def _settle_holes(log: logs.Log, geometry: Geometry) -> None:
+def _settle_holes(log: logs.Log, tensor: Tensor) -> None:
     """Work out once, and not for each copy and shard, that a tensor's parts were all written."""
-    contents = log.contents
-    is_whole = geometry.covers(contents.nbytes) and not geometry.may_overlap
-    if contents.has_holes and is_whole and log.memory is None:
-        contents.has_holes = holes.by_boxes(View(contents, geometry)) is not False
+    if (contents := log.contents).has_holes and log.memory is None:
+        geometry = Geometry.of(tensor)
+        if geometry.covers(contents.nbytes) and not geometry.may_overlap:
+            contents.has_holes = holes.by_boxes(View(contents, geometry)) is not False
 
 
 def _make_the_rest_real(build: logs.Build) -> None:
@@ -113,7 +158,9 @@ def _make_the_rest_real(build: logs.Build) -> None:
             logs.note_made(tensor)
 
 
-def defer(build: Callable[[], Model], *, seed: SupportsIndex) -> Model:
+def defer(
+    build: Callable[[], Model], *, seed: RngLike, keys: Literal["order", "name"] = "order"
+) -> Model:
     """Run model code, and return the model with a record of its values in place of memory.
 
     Whatever is then done to the model acts as on the eager one, or raises an error. After any
@@ -125,7 +172,10 @@ def defer(build: Callable[[], Model], *, seed: SupportsIndex) -> Model:
     build : callable
         Returns the model.
     seed : int
-        As in `fast_init`. Every rank must pass the same.
+        As in `fast_init`; by name, anything that `initfast.Key` takes. Every rank must pass the same.
+    keys : "order" or "name"
+        By name, a tensor's values depend on the seed, its name and its own initialization alone, so
+        that adding a layer changes no other. `build` then cannot read random values.
 
     Examples
     --------
@@ -137,21 +187,11 @@ def defer(build: Callable[[], Model], *, seed: SupportsIndex) -> Model:
     """
     if isinstance(build, nn.Module) or not callable(build):
         raise TypeError("build must be a function that returns the model, such as lambda: Model()")
-    seed, recording = arguments.integer(seed, "seed"), None
-    try:
-        with _one_at_a_time, fast_init(seed), _recording() as recording:
+    by_name = arguments.choice(keys, "keys", ("order", "name")) == "name"
+    with recording(Naming(Key(seed)) if by_name else arguments.integer(seed, "seed")) as session:
+        with _compat.watched():
             model = build()
         if not isinstance(model, nn.Module):
             raise TypeError(f"build must return a torch.nn.Module, not {type(model).__name__}")
-        with _compat.plainly():
-            _keep_waiting(model, recording)
-            _make_the_rest_real(recording)
-    except BaseException:
-        # The traceback holds the half-built model, which must not be allocated. What is used
-        # again gets its memory then.
-        if recording is not None:
-            recording.abandon()
-        raise
-    finally:
-        replay.forget()
+        session.model = model
     return model

@@ -18,6 +18,7 @@ from .._weights.keys import Key
 from .._weights.recipes import Draw
 from . import _compat, _formulas
 from ._generators import GENERATOR_TYPES, Generator, next_key
+from ._lazy import by_name, logs
 from ._memory import TensorTarget
 from ._shards import UnsafeTensorError
 from ._targets import Void, target_of
@@ -44,9 +45,13 @@ def served(tensor: Tensor, generator: Any = None) -> Target | None:
 def key_for(target: Target, generator: Generator) -> Key:
     tensor = target.array
     device = None if tensor.is_cpu or _compat.is_dtensor(tensor) else tensor.device
-    if type(target) is TensorTarget:
+    if type(target) is TensorTarget and logs.thread.build is None:
         return next_key(generator, device)
-    with _compat.without_our_keys():  # during `defer`, drawing the key must not be recorded
+    with _compat.plainly():  # in a build, drawing the key must not be recorded
+        if naming := by_name.active(tensor):
+            if generator is None:
+                return by_name.key_for(naming, tensor)
+            by_name.note_write(tensor)
         return next_key(generator, device)
 
 

@@ -17,6 +17,7 @@ from ._compat import stock_initializer as _stock
 from ._draws import draw, draw_truncated, key_for, served
 from ._fast_init import fast_init
 from ._generators import Generator
+from ._lazy import by_name
 from ._memory import FORMAT_OF, TensorTarget, untracked
 from ._targets import Void, hidden_parts, is_sharded, whole_shape
 
@@ -104,7 +105,7 @@ def _is_large(tensor: Tensor) -> bool:
 
 
 def _fill(tensor: Tensor, value: Any) -> None:
-    if _is_large(tensor) and tensor.dtype in FORMAT_OF:
+    if _is_large(tensor) and tensor.dtype in FORMAT_OF and not by_name.active():
         fits = abs(value) <= torch.finfo(tensor.dtype).max
         if fits and isinstance(target := served(tensor), TensorTarget):
             render(recipes.Draw(target.shape, Constant(float(value))), None, target)

@@ -11,6 +11,7 @@ from . import _compat
 from ._compat import HookPoint
 from ._hooks import Function
 from ._lazy import logs
+from ._lazy.geometry import Geometry
 from ._lazy.methods import deferral_hooks
 from ._modules import Held, held_tensors
 
@@ -77,3 +78,17 @@ def _retie(original: Function, model: nn.Module, *args: Any, **kwargs: Any) -> A
     """accelerate takes any tensor that is not on the meta device for the loaded one."""
     restore_ties(model)
     return original(model, *args, **kwargs)
+
+
+@deferral_hooks.wraps(_compat.SAFETENSORS_TIES)
+def _find_ties(original: Function, state: dict[str, Tensor], **options: Any) -> Any:
+    """`load_model` finds ties by address, so each deferred view gets a real tensor's."""
+    stand_ins: dict[Any, Tensor] = {}
+
+    def with_an_address(tensor: Tensor) -> Tensor:
+        if (log := logs.log_of(tensor)) is None:
+            return tensor
+        return stand_ins.setdefault((log, Geometry.of(tensor)), torch.empty(1))
+
+    with _compat.plainly():
+        return original({name: with_an_address(each) for name, each in state.items()}, **options)

@@ -19,6 +19,7 @@ from ._memory import with_index
 from ._modules import Held, Model, check_module, held_tensors
 
 Unwritten = Literal["error", "zeros"]
+_SPARE_BYTES = 1 << 20
 
 
 def is_deferred(tensor_or_module: Tensor | nn.Module) -> bool:
@@ -72,7 +73,10 @@ def check_complete(members: list[Held], unwritten: Any) -> None:
 def _allocate(log: Log, tensors: list[Tensor], device: torch.device) -> None:
     """Give real memory to the tensors over one storage."""
     geometry, own_device = Geometry.of(tensors[0]), tensors[0].device
-    is_small_part = 2 * geometry.nbytes < log.contents.nbytes and not geometry.may_overlap
+    # A shard may be a view of a whole weight, which must not be allocated.
+    is_small_part = (
+        2 * geometry.nbytes + _SPARE_BYTES < log.contents.nbytes and not geometry.may_overlap
+    )
     if log.memory is None and is_small_part and all(Geometry.of(t) == geometry for t in tensors):
         compact = torch.empty_like(geometry.on_meta(), device=device)
         replay.write(View(log.contents, geometry), compact)
@@ -84,13 +88,19 @@ def _allocate(log: Log, tensors: list[Tensor], device: torch.device) -> None:
     else:
         for tensor in tensors if log.is_poisoned else ():
             values = logs.real_view(tensor)
-            values[values.isnan()] = 0
+            values[logs.is_poison(values)] = 0
         memory = Geometry.flat(log.memory.nbytes()).over(log.memory).to(device).untyped_storage()
     if device == own_device:  # other views of the storage, as in a state dict, share the memory
         log.use_memory(memory)
         log.is_poisoned = log.is_waiting = False
     for tensor in tensors:
         logs.become(tensor, Geometry.of(tensor).over(memory))
+
+
+def checked_device(device: Any) -> torch.device | None:
+    if device is not None and torch.device(device).type == "meta":
+        raise ValueError("device must not be the meta device")
+    return None if device is None else with_index(device)
 
 
 def materialize(
@@ -116,11 +126,9 @@ def materialize(
         `module`.
     """
     check_module(module, "module")
-    if device is not None and torch.device(device).type == "meta":
-        raise ValueError("device must not be the meta device")
+    chosen = checked_device(device)
     restore_ties(module)
     with torch.inference_mode(False), _compat.plainly():
-        chosen = None if device is None else with_index(device)
         members = list(held_tensors(module))
         check_complete(members, unwritten)
         storages: dict[Log, dict[int, Tensor]] = {}
@@ -141,15 +149,14 @@ def materialize(
         finally:
             replay.forget()
             for wrapper in wrappers:
-                _follow_inner_device(wrapper)
+                follow_inner_device(wrapper)
     return module
 
 
-def _follow_inner_device(wrapper: Tensor) -> None:
+def follow_inner_device(wrapper: Tensor) -> None:
     device = next(_compat.inner_tensors(wrapper)).device
     if wrapper.device != device:
         for inner in _compat.wrapped_tensors(wrapper):
-            _follow_inner_device(inner)
-        wrapper.data = _compat.hollow_tensor(
-            wrapper.shape, wrapper.stride(), wrapper.dtype, device, False
-        )
+            follow_inner_device(inner)
+        shape, strides = wrapper.shape, wrapper.stride()
+        logs.become(wrapper, _compat.hollow_tensor(shape, strides, wrapper.dtype, device, False))

@@ -32,9 +32,19 @@ class Held(NamedTuple):
         return self.kind == "attribute"
 
 
+def named_layers(model: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Yield every module with each of its paths, which leave out wrappers such as DDP's."""
+    yield path, model
+    for name, child in _compat.own_children(model).items():
+        if child is not None and _compat.is_wrapped_model(model, name):
+            yield from named_layers(child, path)
+        elif child is not None:
+            yield from named_layers(child, f"{path}.{name}" if path else name)
+
+
 def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
     """Yield the parameters and buffers, in the order of a state dict, and plain attributes."""
-    for path, owner in model.named_modules(remove_duplicate=False):
+    for path, owner in named_layers(model):
         parameters, buffers = _compat.own_tensors(owner)
         groups = [("parameter", parameters), ("buffer", buffers)]
         for kind, members in [*groups, ("attribute", vars(owner))] if attributes else groups:

@@ -15,7 +15,7 @@ from .._weights.formats import FLOAT32, format_of
 from .._weights.keys import WORDS
 from .._weights.recipes import Recipe, key_in
 from . import _compat, _shards
-from ._lazy import logs
+from ._lazy import by_name, logs
 from ._lazy.geometry import Geometry
 from ._lazy.logs import LOG
 from ._memory import DTYPES, FORMAT_OF, TensorTarget
@@ -108,6 +108,15 @@ def hidden_parts(tensor: Tensor) -> list[Tensor]:
     return [part.values for part in _hidden_parts(tensor)]
 
 
+def held_parts(tensor: Tensor) -> list[Part]:
+    """Return the boxes of any tensor that this rank holds."""
+    if _compat.is_dtensor(tensor):
+        return _shards.dtensor_parts(tensor)
+    if is_sharded(tensor):
+        return _hidden_parts(tensor)
+    return [Part(Box.all_of(tuple(tensor.shape)), tensor.detach())]
+
+
 def is_sharded(tensor: Tensor) -> bool:
     return _compat.is_dtensor(tensor) or whole_shape(tensor) != tensor.shape
 
@@ -178,6 +187,7 @@ def target_of_out(out: Tensor) -> Target:
     format_of(out.dtype, "out's dtype")
     with _compat.no_torch_function():
         target = target_of(out)
+        by_name.note_write(out)
     if isinstance(target, TensorTarget) and _compat.is_traced():
         target.direct = False
     return target

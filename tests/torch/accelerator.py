@@ -14,6 +14,7 @@ import initfast.torch as init
 from initfast.torch import defer, fast_init, is_deferred, materialize
 
 from .support import NanoGPT, assert_identical, assert_same_model, eager, fake_rank, tensors_of
+from .test_initialize import HOST_RULES, RULES, Titan, by_own_code
 
 
 def fsdp2_stays_lazy(device, allocated):
@@ -122,7 +123,21 @@ def dtensors_ignore_device_seeds(device, allocated):
         assert_identical(sharded.to_local(), eager(lambda: torch.randn(6, 5))[3:])
 
 
+def rules_and_own_code_give_the_cpus_bits(device, allocated):
+    rules = RULES | HOST_RULES
+    model = init.initialize(materialize(defer(NanoGPT, seed=0), device=device), rules, seed=1)
+    assert_same_model(model, init.initialize(eager(NanoGPT), rules, seed=1))
+    with torch.device("meta"):
+        model = Titan()
+    assert {tensor.device for tensor in tensors_of(by_own_code(model, device=device)).values()} == {
+        device
+    }
+    for ours, expected in zip(model.parameters(), by_own_code(Titan()).parameters(), strict=True):
+        assert_identical(ours, expected)
+
+
 CHECKS = [
+    rules_and_own_code_give_the_cpus_bits,
     fsdp2_stays_lazy,
     tensor_parallelism_stays_lazy,
     a_default_device_stays_lazy,

@@ -192,7 +192,9 @@ REPLAYED = {
     "legacy constructors": lambda w: (
         w.new(12, 10).fill_(2) * torch.Tensor(10).uniform_() * w.new_tensor(3)
     ),
-    "batch norm": batch_norm_in_training,
+    "singular vectors": lambda w: (v := torch.linalg.svd(w).Vh, v.reshape(-1)[:5].zero_())[0],
+    "unaligned product": lambda w: torch.randn(99, 129)[1:, 1:] @ torch.randn(129)[1:],
+    "set to itself": lambda w: w.set_(w),
     "autocast": under_autocast,
     "default dtype": in_another_default_dtype,
     "compiled": lambda w: torch.compile(lambda x: x * 0.02)(w),
@@ -222,6 +224,13 @@ READ = {
         [[0, 2]], w[:2], check_invariants=True
     ).to_dense(),
     "conjugated": lambda w: torch.view_as_complex(w.view(12, 5, 2)).conj().clone().imag,
+    "batch norm": batch_norm_in_training,
+    "foreach on one storage": statement(lambda w: torch._foreach_mul_([w[:8], w[4:], w.data], 2)),
+    "quantized": lambda w: torch.quantize_per_tensor(w, 0.1, 0, torch.qint8).dequantize(),
+    "split by a tensor": lambda w: torch.tensor_split(w, torch.ones(2).long())[2],
+    "a NaN of its own": lambda w: (
+        torch.empty(4).exponential_().index_fill_(0, torch.tensor(1), torch.nan)
+    ),
     "backward pass": after_a_backward_pass,
 }
 
@@ -299,7 +308,22 @@ def test_overwritten_fills_never_run(drawn):
     assert drawn == [40, 40, 40]
 
 
-@pytest.mark.parametrize("wrap", [nn.utils.parametrizations.weight_norm, nn.utils.spectral_norm])
+def test_lazily_conjugated_and_negated_tensors():
+    def build():
+        return nn.ParameterList([z := torch.randn(4, dtype=torch.cfloat).conj(), z.imag])
+
+    for ours, expected in zip(materialize(defer(build, seed=0)), eager(build), strict=True):
+        assert torch.equal(ours, expected)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        nn.utils.parametrizations.weight_norm,
+        nn.utils.parametrizations.spectral_norm,
+        nn.utils.spectral_norm,
+    ],
+)
 def test_reparametrized_layers(wrap):
     model = materialize(defer(lambda: wrap(nn.Conv1d(4, 6, 3)), seed=0))
     expected = eager(lambda: wrap(nn.Conv1d(4, 6, 3)))
@@ -348,7 +372,10 @@ def test_scripted_submodule():
     def build():
         return nn.Sequential(nn.Linear(6, 6), torch.jit.script(nn.Linear(6, 6)))
 
-    assert_same_model(materialize(defer(build, seed=0)), eager(build))
+    model = defer(build, seed=0)
+    with pytest.raises(RuntimeError, match="materialize before"):
+        torch.jit.save(model[1], io.BytesIO())
+    assert_same_model(materialize(model), eager(build))
 
 
 def test_ties_hold():

@@ -225,6 +225,7 @@ LOADERS = {
     "assign": lambda model, file: by_load_state_dict(model, file, assign=True),
     "assign to a submodule": by_submodule,
     "distributed checkpoint": by_distributed_checkpoint,
+    "safetensors": lambda model, file: safetensors.torch.load_model(model, file, strict=False),
     "accelerate": lambda model, file: accelerate.load_checkpoint_in_model(model, str(file)),
     "accelerate by name": by_name,
     "accelerate with a device map": lambda model, file: accelerate.load_checkpoint_and_dispatch(
@@ -261,6 +262,12 @@ def test_a_tied_tensor_that_is_loaded_under_both_names():
     model.load_state_dict(state, assign=True)
     assert_identical(materialize(model).head.weight, state["head.weight"])
     assert_identical(model.embedding.weight, state["embedding.weight"])
+
+
+def test_safetensors_sees_ties(tmp_path):
+    safetensors.torch.save_model(expected := eager(NanoGPT, seed=1), tmp_path / "file")
+    safetensors.torch.load_model(model := defer(NanoGPT, seed=0), tmp_path / "file")
+    assert_same_model(materialize(model), expected)
 
 
 def test_a_tie_that_the_user_breaks_stays_broken():

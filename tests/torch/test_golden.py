@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import initfast
 import initfast.torch as init
 
 from ..golden import assert_pinned, assert_pinned_to_rounding
@@ -100,3 +101,15 @@ def deferred(build):
 @pytest.mark.parametrize("name", MODELS)
 def test_models(name, route):
     assert_pinned(f"torch.model.{name}", map(raw, tensors_of(route(MODELS[name])).values()))
+
+
+def test_keys_by_name():
+    model = init.materialize(init.defer(Edited, seed=2**80 + 7, keys="name"))
+    assert_pinned("torch.name.defer", map(raw, tensors_of(model).values()))
+    rules = {
+        nn.Linear: initfast.xavier_uniform,
+        "positions": lambda w: w.mul_(0.5).add_(torch.randn_like(w)),
+        "fused.*": nn.init.normal_,
+    }
+    init.initialize(model, rules, seed=7)
+    assert_pinned("torch.name.rules", map(raw, tensors_of(model).values()))

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import UntypedStorage
 
-from ..._weights.recipes import Draw, Recipe
+from ..._weights.keys import Key
+from ..._weights.recipes import Draw, Recipe, key_in
 from .._compat import Op
+from .._source import calling_line
 from .geometry import Geometry
 
 # Rendering a box goes through every step, and through each copied source's steps in turn. Sources
@@ -56,12 +58,13 @@ class Blank(Contents):
 class Drawn(Contents):
     """A recipe's values, laid out contiguously."""
 
-    __slots__ = ("geometry", "recipe")
+    __slots__ = ("geometry", "recipe", "source")
 
-    def __init__(self, recipe: Recipe, dtype: torch.dtype, is_random: bool) -> None:
+    def __init__(self, recipe: Recipe, dtype: torch.dtype) -> None:
+        self.source = calling_line()
         self.recipe, self.geometry = recipe, Geometry.contiguous(dtype, recipe.shape)
         steps = 1 if isinstance(recipe, Draw) else math.inf
-        super().__init__(self.geometry.nbytes, steps, False, is_random)
+        super().__init__(self.geometry.nbytes, steps, False, key_in(recipe) is not None)
 
     def own_description(self) -> bytes:
         return repr((self.recipe, self.geometry)).encode()
@@ -114,8 +117,11 @@ class Written(Contents):
         return [self.previous, *([self.source.contents] if isinstance(self.source, View) else [])]
 
     def own_description(self) -> bytes:
-        source = self.source.geometry if isinstance(self.source, View) else self.source
-        return repr((self.geometry, source)).encode()
+        if isinstance(self.source, View):
+            return repr((self.geometry, self.source.geometry)).encode()
+        op, scalars, _ = self.source
+        exact = [(n.dtype, n.item()) if isinstance(n, torch.Tensor) else n for n in scalars]
+        return repr((self.geometry, op, exact)).encode()
 
 
 def computes(contents: Contents | None) -> bool:
@@ -134,6 +140,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
     changed: tuple[int, ...]  # the operands that it writes
     default_dtype: torch.dtype | None  # if that decides the result's
+    key: Key | None = None  # for one of torch's samplers, if keys go by name
 
 
 class Computed(Contents):
@@ -143,7 +150,7 @@ class Computed(Contents):
 
     def __init__(self, call: Call, operands: list[View], outputs: list[Geometry]) -> None:
         has_holes = any(view.contents.has_holes for view in operands)
-        is_random = any(view.contents.is_random for view in operands)
+        is_random = call.key is not None or any(view.contents.is_random for view in operands)
         super().__init__(max(each.reach for each in outputs), math.inf, has_holes, is_random)
         self.call, self.operands, self.outputs = call, operands, outputs
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from ..._weights.boxes import Box
-from ..._weights.recipes import Recipe, key_in
+from ..._weights.recipes import Recipe
 from .. import _compat
 from . import replay
 from .geometry import Geometry
@@ -26,6 +26,7 @@ from .history import (
     View,
     Written,
 )
+from .naming import Draws, Naming
 
 LOG = "_initfast_log"  # the storage's attribute
 
@@ -33,9 +34,10 @@ _lock = threading.RLock()  # threads may write different parts of one storage
 
 
 class Build:
-    """One call of `defer`. It keeps its hooks in place as long as any of its storages lives."""
+    """One call of `defer` or `initialize`. It keeps its hooks in place as long as any of its storages lives."""
 
-    def __init__(self, hooks: contextlib.ExitStack) -> None:
+    def __init__(self, hooks: contextlib.ExitStack, naming: Naming | None) -> None:
+        self.naming = naming  # if keys go by name
         self.is_running = True
         self.was_materialized = False  # wholly or in part
         self.storages: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()  # real ones too
@@ -51,6 +53,7 @@ class Build:
 
 class _Thread(threading.local):
     build: Build | None = None
+    is_moving = False  # inside `become`
 
 
 thread = _Thread()
@@ -59,13 +62,23 @@ thread = _Thread()
 class Log:
     """Stands in for a storage's memory. It holds a history, or real memory once that is needed."""
 
-    __slots__ = ("build", "contents", "dtype", "is_poisoned", "is_waiting", "is_weight", "memory")
+    __slots__ = (
+        "build",
+        "contents",
+        "draws",
+        "dtype",
+        "is_poisoned",
+        "is_waiting",
+        "is_weight",
+        "memory",
+    )
 
     def __init__(
         self, build: Build, contents: Contents, dtype: torch.dtype, is_weight: bool
     ) -> None:
         self.build, self.contents, self.dtype = build, contents, dtype
         self.is_weight = is_weight  # a parameter's, or made from one
+        self.draws: Draws = {}  # if keys go by name
         self.is_waiting = True  # for `materialize`
         self.memory: UntypedStorage | None = None
         self.is_poisoned = False  # whether the memory was given NaN for what nothing had written
@@ -88,6 +101,12 @@ class Log:
 
     def use_memory(self, memory: UntypedStorage) -> None:
         self.memory, self.contents = memory, Blank(self.contents.nbytes)
+
+    def give_up_memory(self) -> None:
+        """Go back to keeping a history, for a write whose values are not yet known."""
+        if self.memory is not None and not self.is_poisoned:
+            self.contents = view_of(Geometry.flat(self.memory.nbytes()).over(self.memory)).contents
+            self.memory = None
 
     def real_memory(self, device: torch.device) -> UntypedStorage:
         """Return memory that holds the contents, and takes every later read and write."""
@@ -154,6 +173,16 @@ def alias(storage: UntypedStorage, geometry: Geometry) -> Tensor:
     return tensor.set_(storage, geometry.offset, geometry.shape, geometry.strides)
 
 
+def over_real_memory(tensor: Tensor, build: Build) -> Tensor:
+    """Return a deferred tensor whose reads and writes go to a real one's memory."""
+    memory = tensor.untyped_storage()
+    deferred, log = new_tensor(
+        Geometry.of(tensor), tensor.device, build, contents=Blank(memory.nbytes())
+    )
+    log.use_memory(memory)
+    return deferred
+
+
 def note_made(tensor: Tensor) -> None:
     """Remember that the running build allocated a real tensor, which `materialize` may move."""
     if thread.build and tensor.layout is torch.strided and _compat.has_storage(tensor):
@@ -161,7 +190,9 @@ def note_made(tensor: Tensor) -> None:
 
 
 def _with_lazy_signs(values: Tensor, like: Tensor) -> Tensor:
-    return _compat.with_lazy_signs(values, like) if like.is_conj() or like.is_neg() else values
+    if any(signs := _compat.lazy_signs(like)):
+        _compat.set_lazy_signs(values, *signs)
+    return values
 
 
 def real_view(tensor: Tensor) -> Tensor:
@@ -188,23 +219,23 @@ def view_of(tensor: Tensor, dtype: torch.dtype | None = None) -> View:
     once = values[tuple(slice(None if stride else 1) for stride in values.stride())]
     copy = torch.empty_like(once, dtype=dtype).copy_(once)
     contents: Contents = Stored(copy.untyped_storage())
-    if log is not None and log.is_poisoned and copy.is_floating_point() and copy.isnan().any():
-        geometry, call = (
-            Geometry.of(copy),
-            Call(_restore_holes, (Operand(0), Operand(1)), {}, (), None),
-        )
-        operands = [View(contents, geometry), View(Blank(contents.nbytes), geometry)]
-        contents = Computed(call, operands, [geometry])
+    if log is not None and log.is_poisoned and (holes := is_poison(once)).any():
+        geometry = Geometry.of(copy)
+        call = Call(torch.ops.aten.where.self, tuple(map(Operand, range(3))), {}, (), None)
+        blank, written = (View(each, geometry) for each in (Blank(contents.nbytes), contents))
+        contents = Computed(call, [view_of(holes), blank, written], [geometry])
     return View(contents, Geometry.of(copy.expand(values.shape)))
 
 
-def _restore_holes(poisoned: Tensor, blank: Tensor) -> Tensor:
-    return torch.where(poisoned.isnan(), blank, poisoned)
+def is_poison(values: Tensor) -> Tensor:
+    """Return where a real tensor has the NaN that stands for unwritten memory, and no other."""
+    raw = values.resolve_conj().resolve_neg().contiguous().view(-1).view(torch.uint8)
+    return (raw.view(*values.shape, values.itemsize) == replay.POISON).all(-1)
 
 
 def write_recipe(tensor: Tensor, recipe: Recipe, box: Box, dtype: torch.dtype) -> None:
     """Record that a deferred tensor, or a wrapper of some, takes a box of a recipe."""
-    drawn = Drawn(recipe, dtype, key_in(recipe) is not None)
+    drawn = Drawn(recipe, dtype)
     source = View(drawn, drawn.geometry if box.shape == recipe.shape else drawn.geometry.box(box))
     _compat.increment_versions((tensor,))
     with _compat.plainly():
@@ -225,11 +256,21 @@ def become(tensor: Any, data: Tensor) -> None:
     if data.is_inference() != tensor.is_inference():
         with torch.inference_mode(tensor.is_inference()), _compat.plainly():
             data = _same_again(data)
+    signs = _compat.lazy_signs(tensor)
+    if any(signs):  # torch would resolve them, by reading the tensor
+        _compat.set_lazy_signs(tensor, False, False)
+        _compat.set_lazy_signs(data, False, False)
     if tensor.is_cpu and data.is_cpu:
         tensor.data = data
-        return
-    with _compat.with_building():  # whose kernel allows a change to any device
-        tensor.data = data
+    else:
+        thread.is_moving = True  # which the recorder's kernel takes as leave to change device
+        try:
+            with _compat.with_building():
+                tensor.data = data
+        finally:
+            thread.is_moving = False
+    if any(signs):
+        _compat.set_lazy_signs(tensor, *signs)
 
 
 def _same_again(data: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from .. import _compat, _shards
+from .. import _compat
 from .._compat import HookPoint
 from .._hooks import Function, Hooks
-from . import history, logs
+from . import by_name, logs
 from .geometry import Geometry
 from .logs import LOG, Log
 
@@ -61,6 +61,13 @@ def _on_real_memory(original: Function, tensor: Tensor, *args: Any, **kwargs: An
     real, *others = (_standing_in(logs.real_view, each) for each in (tensor, *args))
     result = original(real, *others, **kwargs)
     return tensor if result is real else result
+
+
+@deferral_hooks.wraps(HookPoint("torch", "Tensor.numpy"))
+def _as_a_write(original: Function, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if logs.thread.build:  # a rule may be about to write through the array
+        by_name.note_write(tensor)
+    return original(tensor, *args, **kwargs)
 
 
 @_method("Tensor.tolist")
@@ -115,8 +122,16 @@ def _cloned(original: Function, storage: UntypedStorage) -> Any:
         contents = logs.view_of(logs.alias(storage, flat)).contents
         build = logs.thread.build or log.build
         tensor, new = logs.new_tensor(flat, storage.device, build, log.is_weight, contents)
-        new.dtype = log.dtype
+        new.dtype, new.draws = log.dtype, dict(log.draws)
         return tensor.untyped_storage()
+
+
+@deferral_hooks.wraps(HookPoint("torch", "jit.RecursiveScriptModule.save"))
+@deferral_hooks.wraps(HookPoint("torch", "jit.RecursiveScriptModule.save_to_buffer"))
+def _refuse_saving_scripts(original: Function, module: Any, *args: Any, **kwargs: Any) -> Any:
+    if any(map(_is_deferred, (*module.parameters(), *module.buffers()))):
+        raise RuntimeError("call initfast.torch.materialize before torch.jit.save")
+    return original(module, *args, **kwargs)
 
 
 def _refuse_saving(storage: Any) -> None:
@@ -128,32 +143,6 @@ def _refuse_saving(storage: Any) -> None:
 def _guard_torch_save() -> None:
     """`torch.save` asks each registered tagger about each storage, and would write zeros."""
     torch.serialization.register_package(0, _refuse_saving, lambda storage, location: None)
-
-
-def _all_ranks_hold(tensors: list[Tensor], mesh: Any, axis: int) -> bool:
-    with _compat.plainly():
-        digest = history.fingerprint([logs.view_of(tensor) for tensor in tensors])
-    return _shards.is_same_on_every_rank(digest, [mesh.get_group(axis)], mesh.device_type)
-
-
-@deferral_hooks.wraps(_compat.DTENSOR_SCATTER)
-def _scatter(
-    original: Function, output: Tensor, chunks: Any, mesh: Any, mesh_dim: int = 0, **options: Any
-) -> Any:
-    """`distribute_tensor` sends one rank's values to all. Those with its history need none."""
-    if not logs.is_waiting(output) or not _all_ranks_hold(chunks, mesh, mesh_dim):
-        return original(output, chunks, mesh, mesh_dim, **options)
-    output.detach().copy_(chunks[mesh.get_local_rank(mesh_dim)].detach())
-    return None
-
-
-@deferral_hooks.wraps(_compat.DTENSOR_BROADCAST)
-def _broadcast(
-    original: Function, tensor: Tensor, mesh: Any, mesh_dim: int = 0, **options: Any
-) -> Any:
-    if not logs.is_waiting(tensor) or not _all_ranks_hold([tensor], mesh, mesh_dim):
-        return original(tensor, mesh, mesh_dim, **options)
-    return None
 
 
 def install() -> None:

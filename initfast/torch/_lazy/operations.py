@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..._weights.keys import Key
 from .. import _compat
 from .._compat import Op
 from .._memory import with_index
@@ -26,6 +27,8 @@ _NEEDS_VALUES = {
     torch.Tag.dynamic_output_shape,
     torch.Tag.inplace_view,
 }
+# Their results differ in type or strides from what the meta kernels declare.
+_UNLIKE_THEIR_META_KERNELS = "quantize", "convolution", "batch_norm", "layer_norm", "rnn"
 # These write their running statistics without declaring it.
 _UNDECLARED = {"running_mean", "running_var"}
 
@@ -52,6 +55,7 @@ def _signature(op: Op) -> _Signature:
     returns_tensors = all("Tensor" in str(each.type) for each in schema.returns)
     # Indexing is tagged for the sake of masks, with which the meta kernel refuses.
     needs_values = _NEEDS_VALUES & set(op.tags) and op is not aten.index.Tensor
+    needs_values = needs_values or any(part in schema.name for part in _UNLIKE_THEIR_META_KERNELS)
     can_wait = is_ours and returns_tensors and bool(schema.returns or changed) and not needs_values
     return _Signature(
         names, changed, {each.name for each in schema.arguments if each.is_out}, can_wait
@@ -61,6 +65,19 @@ def _signature(op: Op) -> _Signature:
 def _named(names: set[str], op: Op, args: Any, kwargs: Any) -> list[Tensor]:
     given = dict(zip(_signature(op).names, args, strict=False)) | kwargs
     return tensors_in([value for name, value in given.items() if name in names])
+
+
+def changed_tensors(op: Op, args: Any, kwargs: Any) -> list[Tensor]:
+    return _named(_signature(op).changed, op, args, kwargs)
+
+
+@functools.cache
+def takes_a_generator(op: Op) -> bool:
+    """Return whether this is one of torch's samplers, of which some overload takes a generator."""
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    overloads = (getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads())
+    return any("generator" in _signature(each).names for each in overloads)
 
 
 def _is_among(tensor: Tensor, others: list[Tensor]) -> bool:
@@ -74,7 +91,9 @@ def running_build(involved: list[Log]) -> Build | None:
 
 def run_now(op: Op, args: Any, kwargs: Any) -> Any:
     """Run an operation on real values. A deferred tensor that it writes gets memory."""
-    changed, pairs = _named(_signature(op).changed, op, args, kwargs), []
+    changed, pairs = changed_tensors(op, args, kwargs), []
+    for tensor in changed:  # first, so that any other view of their memory sees the writes
+        logs.real_view(tensor)
 
     def real(tensor: Tensor) -> Tensor:
         values = logs.real_view(tensor) if _is_among(tensor, changed) else logs.values_of(tensor)
@@ -109,25 +128,35 @@ def _is_small_table(tensors: list[Tensor]) -> bool:
     return are_known and math.prod(map(math.prod, shapes)) <= SMALL_VALUES
 
 
-def _should_wait(tensors: list[Tensor], changed: list[Tensor], involved: list[Log]) -> bool:
+def _should_wait(op: Op, tensors: list[Tensor], changed: list[Tensor], involved: list[Log]) -> bool:
     real_bytes = sum(each.nbytes for each in tensors if each.ndim and not log_of(each))
     is_building = running_build(involved) is not None
     if changed:
         if not all((log := log_of(each)) and log.memory is None for each in changed):
             return False
+        if len(changed) > 1 and len(set(involved)) < len(involved):
+            return False  # a foreach operation, whose writes may feed one another
         # To record an optimizer's step would take more memory than to make it.
         is_cheap = is_building or 2 * real_bytes < sum(each.nbytes for each in changed)
         return is_cheap and not any(Geometry.of(each).may_overlap for each in changed)
     if is_building:
         is_lazy = any(log.memory is None for log in involved) or real_bytes <= 64 * SMALL_VALUES
         return is_lazy and not (tensors and _is_small_table(tensors))
-    # Afterwards, only what is made from weights alone waits with them. A table that a cache kept
+    # Afterwards, only what is made from weights waits with them. A table that a cache kept
     # must not make an ordinary model's tensors deferred.
-    return not real_bytes and any(log.is_weight and log.is_waiting for log in involved)
+    weights = sum(
+        t.nbytes for t in tensors if (log := log_of(t)) and log.is_weight and log.is_waiting
+    )
+    is_scaling = torch.Tag.pointwise in op.tags and 16 * real_bytes <= weights
+    return (is_scaling or not real_bytes) and any(
+        log.is_weight and log.is_waiting for log in involved
+    )
 
 
-def _record(op: Op, args: Any, kwargs: Any, tensors: list[Tensor], involved: list[Log]) -> Any:
+def record(op: Op, args: Any, kwargs: Any, key: Key | None = None) -> Any:
     """Return the operation's deferred results, or NotImplemented if it has to run now."""
+    tensors = tensors_in((args, kwargs))
+    involved = [log for log in map(log_of, tensors) if log]
     signature, numbers = _signature(op), iter(range(len(tensors)))
     written, outs = (
         _named(names, op, args, kwargs) for names in (signature.changed, signature.outs)
@@ -150,6 +179,8 @@ def _record(op: Op, args: Any, kwargs: Any, tensors: list[Tensor], involved: lis
         result = op(*meta_args, **meta_kwargs | ({"device": "meta"} if takes_device else {}))
     except Exception:  # there is no meta kernel, or the real one will give the true error
         return NotImplemented
+    if op is _compat.SVD and result[2].ndim > 1:  # the meta kernel lays Vh out as a GPU does
+        result = *result[:2], result[2].mT.contiguous().mT
     made = products(result, stand_ins, changed)
     if not made or not all(each.is_meta and each.layout is torch.strided for each in made):
         return NotImplemented
@@ -157,7 +188,7 @@ def _record(op: Op, args: Any, kwargs: Any, tensors: list[Tensor], involved: lis
         map(Tensor.is_conj, made)
     ):
         return NotImplemented
-    if not involved and sum(each.numel() for each in made) <= max(
+    if not (involved or key) and sum(each.numel() for each in made) <= max(
         SMALL_VALUES, *map(Tensor.numel, tensors), 0
     ):
         return NotImplemented
@@ -175,7 +206,7 @@ def _record(op: Op, args: Any, kwargs: Any, tensors: list[Tensor], involved: lis
             else {"device": "cpu"}
         )
     has_floats = takes_device or any(each.is_floating_point() for each in tensors)
-    call = Call(op, args, kwargs, changed, None if has_floats else torch.get_default_dtype())
+    call = Call(op, args, kwargs, changed, None if has_floats else torch.get_default_dtype(), key)
     operands = [_unread(each) if _is_among(each, outs) else logs.view_of(each) for each in tensors]
     computed = Computed(call, operands, outputs)
 
@@ -222,10 +253,9 @@ def run(op: Op, args: Any, kwargs: Any) -> Any:
     signature, tensors = _signature(op), tensors_in((args, kwargs))
     involved = [log for log in map(log_of, tensors) if log]
     are_plain = all(is_dense(each) and not (each.is_conj() or each.is_neg()) for each in tensors)
-    if signature.can_wait and are_plain and asks_for_plain_memory(kwargs):
-        changed = _named(signature.changed, op, args, kwargs)
-        if _should_wait(tensors, changed, involved):
-            result = _record(op, args, kwargs, tensors, involved)
-            if result is not NotImplemented:
-                return result
+    can_wait = signature.can_wait and are_plain and asks_for_plain_memory(kwargs)
+    if can_wait and _should_wait(op, tensors, changed_tensors(op, args, kwargs), involved):
+        result = record(op, args, kwargs)
+        if result is not NotImplemented:
+            return result
     return run_now(op, args, kwargs)

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _compat
 from .._compat import BUILDING, RECORDING, Op
 from .._fast_init import FACTORIES, IN_PLACE
-from . import logs, operations
+from . import by_name, logs, operations
 from .replay import tensors_in
 from .rules import RULES
 
@@ -28,11 +28,30 @@ _SPECIAL_LAYOUTS = [
 ]
 
 
+def _by_rule(op: Op, args: Any, kwargs: Any) -> Any:
+    if (rule := RULES.get(op)) and (result := rule(op, *args, **kwargs)) is not NotImplemented:
+        return result
+    return operations.run(op, args, kwargs)
+
+
 def _handle(op: Op, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(args[0], Tensor) and _compat.is_wrapper(args[0]):
+        with _compat.without_our_keys():  # a fake tensor, on its way to a meta kernel
+            return op(*args, **kwargs)
+    build = logs.thread.build
+    with _compat.no_torch_function():
+        naming = build.naming if build else by_name.active(*tensors_in((args, kwargs)))
+    if naming and operations.takes_a_generator(op) and _compat.is_inside_a_subclass():
+        raise RuntimeError(
+            f"{op} cannot be keyed by name on a sharded tensor, whose shards would be alike; "
+            "only uniform, normal and truncated normal sampling can"
+        )
     with _compat.plainly():
-        if (rule := RULES.get(op)) and (result := rule(op, *args, **kwargs)) is not NotImplemented:
-            return result
-        return operations.run(op, args, kwargs)
+        return (
+            by_name.run(naming, _by_rule, op, args, kwargs)
+            if naming
+            else _by_rule(op, args, kwargs)
+        )
 
 
 def _handle_named(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -80,8 +99,11 @@ def _beside_special_layouts(name: str, *args: Any, **kwargs: Any) -> Any:
 def _can_take_data(tensor: Tensor, data: Tensor) -> bool:
     """torch allows ``tensor.data = data`` only between the devices on a list of its own."""
     with _compat.plainly():
-        is_plain = operations.is_dense(data) and _compat.has_storage(data)
-        return bool((is_plain and logs.log_of(tensor)) or _compat.CAN_TAKE_DATA(tensor, data))
+        if logs.thread.is_moving:
+            return True
+        if logs.log_of(tensor) or logs.log_of(data):
+            return all(operations.is_dense(t) and _compat.has_storage(t) for t in (tensor, data))
+        return bool(_compat.CAN_TAKE_DATA(tensor, data))
 
 
 def _is_view(name: str, schema: Any) -> bool:
@@ -104,16 +126,19 @@ def _kernels() -> tuple[_compat.Kernels, _compat.Kernels]:
         "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"
     )
     special = _compat.operators_with_kernels(*_SPECIAL_LAYOUTS, "MkldnnCPU")
+    implicit = _compat.operators_with_kernels("CompositeImplicitAutograd")
     sampling = {op.name(): op for op in (*IN_PLACE, *FACTORIES)}
     for name in composite | _compat.operators_with_kernels("CPU") | special:
         schema = _compat.schema_named(name)
         if _is_view(name, schema):
             recording.add(name, None)
             continue
+        if name in implicit:  # it arrives in parts
+            continue
         has_tensors = any("Tensor" in str(argument.type) for argument in schema.arguments)
         if name in sampling and schema.arguments[0].name == "self":
             recording.add(name, functools.partial(_refuse_local_sampling, sampling[name]))
-        elif name in composite:
+        else:  # not left to the fallback, which torch cannot call while it traces
             recording.add(name, functools.partial(_handle_named, name))
         if not has_tensors:
             building.add(name, functools.partial(_factory, name), with_keys=True)

@@ -16,7 +16,7 @@ from torch import Tensor, UntypedStorage
 
 from ..._engine.render import RENDERERS, render
 from ..._weights.boxes import Box
-from ..._weights.recipes import showing
+from ..._weights.recipes import key_in, showing
 from .._memory import TensorTarget, new_memory
 from .as_recipe import Applied, Copied, restate
 from .geometry import Geometry
@@ -33,9 +33,11 @@ from .history import (
     ancestry,
     computes,
 )
+from .naming import check_settled
 
 ZEROS, POISON = 0, 0xFF  # what unwritten bytes read as; the second is NaN in the float types
 
+_ALIGNMENT = 64
 _SMALL_BYTES = 4 << 20  # results up to this are remembered, as a program may read them again
 _MEMO_BYTES = 32 << 20
 _FEW_READS = 4  # of long histories: each read walks one, so more reads share an evaluation
@@ -95,12 +97,15 @@ def products(result: Any, operands: list[Tensor], changed: tuple[int, ...]) -> l
 
 
 def read(view: View, device: Any = "cpu", blank: int = ZEROS) -> Tensor:
-    """Return a view's values in new memory, with its strides, which can affect rounding."""
+    """Return a view's values in new memory. Strides and alignment affect rounding, and are kept."""
     geometry = view.geometry._replace(offset=0)
     if geometry.may_overlap:
         span = Geometry.flat(geometry.reach, geometry.dtype)
         flat = read(View(view.contents, span._replace(offset=view.geometry.offset)), device, blank)
         return geometry.over(flat.untyped_storage())
+    geometry = geometry._replace(
+        offset=view.geometry.offset % (_ALIGNMENT // geometry.dtype.itemsize)
+    )
     values = geometry.over(new_memory(geometry.reach, device=device))
     write(view, values, blank)
     return values
@@ -126,11 +131,16 @@ def _write(view: View, out: Tensor) -> None:
         and geometry == contents.geometry
         and out.dtype == geometry.dtype
     ):
-        render(contents.recipe, None, TensorTarget(out))
+        _render_drawn(contents, out)
     elif _is_one_fill(contents, geometry) and out.dtype == geometry.dtype:
         _apply(contents.source, out)  # type: ignore[attr-defined]
     elif not (_is_worth_rendering(contents) and _render(view, out)):
         out.copy_(geometry.over(_evaluate(contents)))
+
+
+def _render_drawn(node: Drawn, out: Tensor) -> None:
+    check_settled(key_in(node.recipe))
+    render(node.recipe, None, TensorTarget(out))
 
 
 def _is_one_fill(contents: Contents, geometry: Geometry) -> bool:
@@ -164,6 +174,7 @@ def _render(view: View, out: Tensor) -> bool:
     if (restated := restate(view, out.stride())) is None:
         return False
     recipe, box, strides = restated
+    check_settled(key_in(recipe))
     part = out.as_strided(box.shape, strides)
     on_the_host = computes(contents) and not out.is_cpu
     has_holes = contents.has_holes and not showing(recipe.steps, box)[1]
@@ -251,7 +262,7 @@ class _Evaluation:
             return self._computed(node)
         memory = new_memory(node.nbytes)
         if isinstance(node, Drawn):
-            render(node.recipe, None, TensorTarget(node.geometry.over(memory)))
+            _render_drawn(node, node.geometry.over(memory))
         elif isinstance(node, Stored):
             flat = Geometry.flat(node.nbytes)
             flat.over(memory).copy_(flat.over(node.memory))
@@ -290,9 +301,15 @@ class _Evaluation:
         return copy.over(new_memory(copy.reach)).copy_(geometry.over(self.values[contents]))
 
     def _computed(self, node: Computed) -> UntypedStorage:
-        op, args, kwargs, changed, default_dtype = node.call
+        op, args, kwargs, changed, default_dtype, key = node.call
         operands = [self._operand(node, number) for number in range(len(node.operands))]
         args, kwargs = mapped(lambda operand: operands[operand.number], Operand, (args, kwargs))
+        if key is not None:
+            check_settled(key)
+            op, kwargs["generator"] = (
+                op.overloadpacket,
+                torch.Generator().manual_seed(key.bits % 2**64),
+            )
         with _default_dtype(default_dtype):
             made = products(op(*args, **kwargs), operands, changed)
         first = made[0].untyped_storage()
@@ -302,8 +319,7 @@ class _Evaluation:
             return first
         memory = new_memory(node.nbytes)
         for geometry, values in zip(node.outputs, made, strict=True):
-            if values.numel() and geometry.nbytes:  # meta kernels differ on batch norm's scratch
-                geometry.over(memory).copy_(values)
+            geometry.over(memory).copy_(values)
         return memory
 
 

@@ -76,6 +76,12 @@ def _new_geometry(dtype: torch.dtype, size: Any, strides: Any, order: Any) -> Ge
     return Geometry.of(torch.empty_strided(size, strides, dtype=dtype, device="meta"))
 
 
+def _is_index(geometry: Geometry) -> bool:
+    """torch's own C++ reads and writes small integer tensors by pointer, so they stay real."""
+    is_integer = not (geometry.dtype.is_floating_point or geometry.dtype.is_complex)
+    return is_integer and math.prod(geometry.shape) <= SMALL_VALUES
+
+
 def _allocate(form: str, value: Any, op: Op, *args: Any, **options: Any) -> Any:
     """The factories, in their forms ``zeros``, ``zeros_like`` and ``new_zeros``."""
     if value is NotImplemented:
@@ -100,12 +106,7 @@ def _allocate(form: str, value: Any, op: Op, *args: Any, **options: Any) -> Any:
         geometry = _new_geometry(
             dtype, size, next(iter(strides), None), options.get("memory_format")
         )
-    count = math.prod(geometry.shape)
-    # torch's own C++ makes index tensors and empty ones, and then writes them by pointer.
-    is_index = not (geometry.dtype.is_floating_point or geometry.dtype.is_complex)
-    if (
-        not is_weight and (not count or (is_index and count <= SMALL_VALUES))
-    ) or geometry.may_overlap:
+    if geometry.may_overlap or (not is_weight and (_is_index(geometry) or 0 in geometry.shape)):
         tensor = _real(op, args, value, options)
         return tensor.zero_() if value is None and not geometry.may_overlap else tensor
     device = with_index(options.get("device") or (CPU if model is None else model.device))
@@ -150,6 +151,12 @@ def _copy_anew(op: Op, source: Tensor, **options: Any) -> Any:
     if not (log.is_waiting or running_build([log])):
         return NotImplemented
     geometry, build = _geometry_like(source, options), running_build([log]) or log.build
+    if (
+        _is_index(geometry)
+        and source.is_floating_point()
+        and not (log.is_weight or log.contents.is_random)
+    ):
+        return NotImplemented
     tensor, new = logs.new_tensor(
         geometry, with_index(options.get("device") or source.device), build, log.is_weight
     )
@@ -186,7 +193,9 @@ def _set(op: Op, tensor: Tensor, *args: Any) -> Tensor:
         if args and isinstance(args[0], Tensor)
         else next(iter(args), None)
     )
-    if isinstance(storage, UntypedStorage) and logs.LOG in storage.__dict__:
+    if storage is tensor.untyped_storage():
+        pass
+    elif isinstance(storage, UntypedStorage) and logs.LOG in storage.__dict__:
         logs.become(tensor, logs.alias(storage, Geometry(tensor.dtype, (0,), (1,))))
     elif log_of(tensor):
         logs.become(tensor, torch.empty(0, dtype=tensor.dtype, device=tensor.device))

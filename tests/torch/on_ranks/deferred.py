@@ -44,6 +44,13 @@ def check_writes_after_sharding(mesh):
         for draw in nn.init.normal_, torch.rand_like:
             with pytest.raises(RuntimeError, match=r"inside `with initfast\.torch\.fast_init"):
                 draw(model[0].weight)
+        for lost in (
+            lambda w: w[1:3].mul_(2),
+            lambda w: w[1].zero_(),
+            lambda w: w.__setitem__(slice(2), w[2:4]),
+        ):
+            with pytest.raises(RuntimeError, match="would be lost"):
+                lost(model[0].weight.data)
         with fast_init(seed=1):
             init_weights(model)
         assert_same_model(materialize(model), expected)

@@ -7,13 +7,16 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import tensor as dtensor
+from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import initfast
 import initfast.torch as init
 from initfast.torch import fast_init
 
-from ..support import assert_identical
+from ..support import NanoGPT, assert_identical, assert_same_model, eager
+from ..test_initialize import RULES, Titan, by_own_code
+from .sharding import data_parallel, tensor_parallel
 
 
 def check_replicas_must_agree(mesh):
@@ -130,12 +133,46 @@ def check_zero_3(ranks):
     for each in model, expected:
         torch.manual_seed(1)
         init.xavier_uniform_(each.third.weight)
+        rules = {
+            "second.weight": initfast.he_normal,
+            "first.*": lambda w: w.mul_(2).add_(torch.rand_like(w)),
+        }
+        init.initialize(each, rules, seed=2)
     assert not any(parameter.numel() for parameter in model.parameters())
     with deepspeed.zero.GatheredParameters(list(model.parameters())):
         for (name, ours), theirs in zip(
             model.named_parameters(), expected.parameters(), strict=True
         ):
             assert_identical(ours, theirs, name)
+
+
+def check_rules(mesh):
+    expected = init.initialize(eager(NanoGPT), RULES, seed=1)
+    for shard in data_parallel, lambda model, mesh: tensor_parallel(model.blocks, mesh):
+        for model in eager(NanoGPT), init.defer(NanoGPT, seed=0):
+            shard(model, mesh)
+            assert_same_model(init.materialize(init.initialize(model, RULES, seed=1)), expected)
+    with pytest.raises(RuntimeError, match="Seed every rank"):
+        init.initialize(model, {"*.bias": initfast.normal}, seed=dist.get_rank())
+    with pytest.raises(RuntimeError, match="shards would be alike"), pytest.warns(match="random"):
+        init.initialize(model, {nn.Linear: lambda w: w.bernoulli_()}, seed=0)
+
+    model = nn.parallel.DistributedDataParallel(eager(NanoGPT))
+    assert_same_model(init.initialize(model, RULES, seed=1).module, expected)
+    model = FullyShardedDataParallel(eager(NanoGPT), device_id=torch.device("cpu"))
+    with pytest.raises(TypeError, match="summon_full_params"):
+        init.initialize(model, RULES, seed=1)
+    with FullyShardedDataParallel.summon_full_params(model):
+        init.initialize(model, RULES, seed=1)
+    with FullyShardedDataParallel.summon_full_params(model):
+        assert_identical(model.blocks[0][2].weight, expected.blocks[0][2].weight)
+
+    with torch.device("meta"):
+        model = Titan()
+    data_parallel(model, mesh)
+    assert_same_model(by_own_code(model), by_own_code(Titan()))
+    model.unshard()
+    assert_same_model(model, by_own_code(Titan()))
 
 
 def everything(ranks, folder):
@@ -145,4 +182,5 @@ def everything(ranks, folder):
     check_factories(mesh)
     check_slices(mesh)
     check_sharded_tensor()
+    check_rules(mesh)
     check_zero_3(ranks)

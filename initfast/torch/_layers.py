@@ -1,0 +1,77 @@
+"""What the tensors of known layers are: which are weights, and how their axes are used."""
+
+import sys
+
+from torch import nn
+
+from .._weights.layouts import Layout, LayoutLike
+from . import _compat
+from ._modules import Held
+from ._targets import whole_shape
+
+_CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
+_TRANSPOSED = nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d
+EMBEDDINGS = nn.Embedding, nn.EmbeddingBag
+_GATES = {nn.LSTM: 4, nn.LSTMCell: 4, nn.GRU: 3, nn.GRUCell: 3}
+_GAIN_NAMES = {"weight", "gamma", "scale", "gain", "g"}
+# A lookup has one input, whatever the number of rows.
+LOOKUP = Layout(in_axis=(), out_axis=1, batch_axis=0)
+
+
+def own_weights(members: list[Held]) -> list[Held]:
+    """Of one layer's tensors, return its weight matrices, or failing those a norm's gain."""
+    weights = [held for held in members if held.is_parameter and "bias" not in held.attribute]
+    matrices = [held for held in weights if len(whole_shape(held.tensor)) >= 2]
+    return matrices or [
+        held for held in weights if held.attribute in _GAIN_NAMES or len(weights) == 1
+    ]
+
+
+def computed_weights(layer: nn.Module) -> list[str]:
+    """Return the attributes that a layer computes from other parameters, as weight norm does."""
+    parameters, _ = _compat.own_tensors(layer)
+    # The older way keeps a plain attribute beside parameters with these endings.
+    stems = [name.rpartition("_")[0] for name in parameters if name.endswith(("_v", "_orig"))]
+    names = [stem for stem in stems if stem in vars(layer)]
+    return [*names, *_compat.own_children(layer).get("parametrizations", ())]
+
+
+def _stacked(matrices: int) -> Layout:
+    return Layout(in_axis=1, out_axis=0, groups=matrices)
+
+
+def _expert_layout(layer: nn.Module, attribute: str) -> Layout | None:
+    """transformers keeps a layer's experts in one tensor, as (expert, out, in) or transposed."""
+    if attribute not in ("gate_up_proj", "up_proj", "gate_proj", "down_proj"):
+        return None
+    is_transposed = getattr(layer, "is_transposed", None)
+    up, down = (getattr(layer, name, None) for name in ("gate_up_proj", "down_proj"))
+    if is_transposed is None and isinstance(up, nn.Parameter) and isinstance(down, nn.Parameter):
+        (_, *fused), (_, rows, columns) = whole_shape(up), whole_shape(down)
+        is_transposed = {(2 * columns, rows): False, (columns, 2 * rows): True}.get((*fused,))  # type: ignore[arg-type]
+    if is_transposed is None:
+        return None
+    return Layout(
+        batch_axis=0, in_axis=1 if is_transposed else 2, out_axis=2 if is_transposed else 1
+    )
+
+
+def layout_of(held: Held) -> LayoutLike | None:
+    """Return the roles of a tensor's axes in its layer, or None if they are not known."""
+    layer, attribute, ndim = held.owner, held.attribute, len(whole_shape(held.tensor))
+    if attribute == "weight":
+        if isinstance(layer, _CONVOLUTIONS):
+            return _stacked(layer.groups)
+        if isinstance(layer, _TRANSPOSED):
+            return Layout(in_axis=0, out_axis=1, groups=layer.groups, group_axis=0)
+        if isinstance(layer, EMBEDDINGS):
+            return LOOKUP
+        if isinstance(layer, getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", ())):
+            return "in_out"
+    if isinstance(layer, nn.MultiheadAttention) and attribute == "in_proj_weight":
+        return _stacked(3)
+    if attribute.startswith(("weight_ih", "weight_hh")):
+        return _stacked(next((n for kind, n in _GATES.items() if isinstance(layer, kind)), 1))
+    if ndim == 3:
+        return _expert_layout(layer, attribute)
+    return "out_in" if ndim <= 2 else None

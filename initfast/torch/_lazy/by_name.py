@@ -1,0 +1,126 @@
+"""Follows draws from tensor to tensor, in a build that has keys by name. Call it `plainly`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._weights.keys import Key
+from .. import _compat
+from .._compat import Op
+from . import logs, operations, replay
+from .geometry import Geometry
+from .history import View
+from .logs import log_of
+from .naming import Draws, Named, Naming, PendingKey, are_settled, check_settled
+from .replay import mapped, tensors_in
+
+
+def _memory_behind(tensor: Tensor) -> list[Tensor]:
+    base, _ = _compat.view_chain(tensor)
+    return list(_compat.inner_tensors(base if _compat.is_wrapper(base) else tensor))
+
+
+def active(*tensors: Tensor) -> Naming | None:
+    """Return the naming of this thread's build, or of the one that a worker thread helps."""
+    if logs.thread.build:
+        return logs.thread.build.naming
+    involved = [log for tensor in tensors for log in logs.logs_of(tensor)]
+    build = operations.running_build(involved)
+    return build.naming if build else None
+
+
+def _named(naming: Naming, tensor: Tensor) -> Named | None:
+    inner = (each for each in _memory_behind(tensor) if operations.is_dense(each))
+    return next(
+        filter(None, (naming.by_storage.get(each.untyped_storage()) for each in inner)), None
+    )
+
+
+def note_write(tensor: Tensor) -> None:
+    """Note a write that does not pass the dispatcher."""
+    if (naming := active()) and (named := _named(naming, tensor)):
+        named.was_written = True
+
+
+def key_for(naming: Naming, tensor: Tensor | None) -> Key:
+    """Return the key of a draw into a tensor, or into a new one."""
+    named = None if tensor is None else _named(naming, tensor)
+    if named:
+        named.was_written = True
+    if owner := named or naming.current:
+        return owner.next_key()
+    key = PendingKey(naming.root)
+    for inner in [] if tensor is None else _memory_behind(tensor):
+        if (log := log_of(inner)) is not None:
+            log.draws[id(key)] = key
+            log.give_up_memory()
+        elif inner.numel():
+            check_settled(key)
+    return key
+
+
+def _sample(op: Op, args: Any, kwargs: Any, key: Key, changed: list[Tensor]) -> Any:
+    """Record one of torch's own samplers, to be run on the host with a generator from `key`."""
+
+    def deferred(tensor: Tensor) -> Tensor:
+        if not any(tensor is each for each in changed) or (
+            (log := log_of(tensor)) and log.memory is None
+        ):
+            return tensor
+        contents, geometry = logs.view_of(tensor)
+        stand_in, _ = logs.new_tensor(geometry, tensor.device, build, contents=contents)
+        stand_ins.append((tensor, stand_in))
+        return stand_in
+
+    stand_ins: list[tuple[Tensor, Tensor]] = []
+    involved = [log for log in map(log_of, tensors_in((args, kwargs))) if log]
+    build: Any = operations.running_build(involved)
+    result = operations.record(op, *mapped(deferred, Tensor, (args, kwargs)), key=key)
+    if result is NotImplemented:
+        raise RuntimeError(f"{op} cannot be keyed by name; pass it a generator of your own")
+    for tensor, stand_in in stand_ins:
+        replay.write(
+            View(logs.view_of(stand_in).contents, Geometry.of(stand_in)), logs.real_view(tensor)
+        )
+        result = tensor if result is stand_in else result
+    return result
+
+
+def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: Any) -> Any:
+    """Run an operation, and pass the draws of its inputs on to what it writes."""
+    inputs, changed = tensors_in((args, kwargs)), operations.changed_tensors(op, args, kwargs)
+    draws: Draws = {}
+    for log in filter(None, (log_of(t) for t in inputs if not any(t is each for each in changed))):
+        draws |= log.draws
+    for tensor in changed:
+        if named := _named(naming, tensor):
+            named.was_written = True
+            named.receive(draws.values())
+    if draws and not are_settled(draws):
+        for log in filter(None, map(log_of, changed)):
+            log.give_up_memory()
+
+    if operations.takes_a_generator(op) and kwargs.get("generator") is None:
+        key = key_for(naming, changed[0] if changed else None)
+        result = _sample(op, args, kwargs, key, changed)
+        draws |= {id(key): key} if isinstance(key, PendingKey) else {}
+    else:
+        result = handle(op, args, kwargs)
+
+    def follow(tensor: Tensor) -> Tensor:
+        if (log := log_of(tensor)) is not None:
+            if log.contents.is_random:
+                log.draws |= draws
+            return tensor
+        is_new = op is torch.ops.aten.lift_fresh.default or not any(tensor is t for t in inputs)
+        # A real tensor could not take a draw whose key is still to come.
+        can_wait = is_new and operations.is_dense(tensor) and tensor.is_floating_point()
+        if can_wait and tensor.numel() and logs.thread.build and naming.current is None:
+            return logs.over_real_memory(tensor, logs.thread.build)
+        return tensor
+
+    for tensor in changed:
+        follow(tensor)
+    return mapped(follow, Tensor, result)
