@@ -2,7 +2,8 @@
 
 from ._api.activations import for_activation, gain
 from ._api.constants import constant, ones, zeros
-from ._api.diagnose import Diagnosis, diagnose
+from ._api.diagnose import diagnose
+from ._api.diagnosis import Diagnosis
 from ._api.plain import normal, small_normal, truncated_normal, uniform
 from ._api.scaled import (
     fan_in_uniform,

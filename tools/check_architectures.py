@@ -2,8 +2,8 @@
 
     python tools/check_architectures.py [model_type ...]
 
-Each runs in a forked process, in deterministic mode, with 4 GB of address space to spare. One that
-is too large to build eagerly is compared with fewer layers and experts, if that makes it fit.
+Each runs in a forked process, in deterministic mode, with 4 GB of address space to spare. A large
+one is compared with fewer layers and experts. What `describe` finds in either form is printed.
 """
 
 import argparse
@@ -27,7 +27,8 @@ import initfast.torch as init
 
 Build = Callable[[], torch.nn.Module]
 SPARE_BYTES, MOST_SECONDS, MOST_BYTES = 4 << 30, 5, 256e6
-MOST_PARAMETERS = 1.5e9
+MOST_PARAMETERS = 8e8
+FEW_PARAMETERS = 1e8  # more are compared with fewer layers and experts
 SHRUNK = {
     "num_hidden_layers": 2,
     "num_layers": 2,
@@ -74,10 +75,16 @@ def tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     return dict(model.named_parameters()) | dict(model.named_buffers())
 
 
-def compared(build: Build) -> str:
+def report(model_type: str, state: str, model: torch.nn.Module) -> None:
+    for kind, names, _ in init.describe(model).findings[:3]:
+        print(f"{model_type}: finding, {state}: {kind} {' '.join(names[:2])} ({len(names)})")
+
+
+def compared(model_type: str, build: Build) -> str:
     """Compare every tensor, and a shard of each. Deterministic mode makes unwritten memory NaN."""
     with init.fast_init(seed=0):
-        expected = tensors(build())
+        expected = tensors(eager := build())
+    report(model_type, "real", eager)
     model = init.defer(build, seed=0)
     unwritten = [name for name, t in expected.items() if t.is_floating_point() and t.isnan().any()]
     thirds = {
@@ -116,14 +123,15 @@ def check(model_type: str) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (status_bytes("VmSize") + SPARE_BYTES, limits[1]))
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     resident, start = status_bytes("VmRSS"), time.perf_counter()
-    init.defer(build, seed=0)
+    model = init.defer(build, seed=0)
     seconds, grown = time.perf_counter() - start, status_bytes("VmHWM") - resident
     resource.setrlimit(resource.RLIMIT_AS, limits)
+    report(model_type, "deferred", model)
 
-    if count > MOST_PARAMETERS:
-        build = builder(model_type, shrink=True)
+    if count > FEW_PARAMETERS and size_on_meta(shrunk := builder(model_type, shrink=True)):
+        build = shrunk
     fits = (size_on_meta(build) or 2 * MOST_PARAMETERS) <= MOST_PARAMETERS
-    result = compared(build) if fits else "too large to compare"
+    result = compared(model_type, build) if fits else "too large to compare"
     if seconds > MOST_SECONDS or grown > MOST_BYTES:
         result += "; FAILED: too dear"
     print(f"{model_type}: {count / 1e9:.3g}B, {seconds:.2f} s, {grown / 1e6:.0f} MB, {result}")

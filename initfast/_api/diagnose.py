@@ -4,8 +4,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +13,7 @@ from .._weights import arguments
 from .._weights.keys import Key, RngLike
 from .._weights.schemes import activation_name
 from .activations import for_activation
+from .diagnosis import FLAT_BEYOND, KEEP, Diagnosis, Layer, Verdict, is_saturated
 from .plain import normal
 
 Array = NDArray[Any]
@@ -39,63 +39,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Any]] = {
     "silu": lambda z: z * _sigmoid(z),
     "linear": lambda z: z,
 }
-# Beyond these, the slope is under 7.1% of its peak.
-_FLAT_BEYOND = {"sigmoid": 4, "tanh": 2}
 _GROWTH_LIMIT = 1e3
-
-
-class Layer(NamedTuple):
-    width: int
-    variance: float  # of the pre-activations
-    predicted_variance: float  # for independent weights of mean zero
-    gradient_variance: float  # at the pre-activations, given variance 1 at the last layer's
-    saturated: float  # share of outputs on a flat end; for ReLU, of units that never fire
-    distinct: int  # units with different incoming weights
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """What `diagnose` found. It prints as a table.
-
-    Attributes
-    ----------
-    layers : tuple of Layer
-        Each has `width`, `variance`, `predicted_variance`, `gradient_variance`, `saturated` and
-        `distinct`.
-    verdict : str
-        "healthy", "vanishing", "exploding", "saturated" or "symmetric".
-    advice : str
-        What to do about it.
-    """
-
-    layers: tuple[Layer, ...]
-    verdict: str
-    advice: str
-
-    def __repr__(self) -> str:
-        lines = ["layer  width   variance  predicted   gradient  saturated  distinct"]
-        for number, (width, *variances, saturated, distinct) in enumerate(self.layers, 1):
-            figures = "".join(f"{variance:11.3g}" for variance in variances)
-            lines.append(f"{number:5}{width:7}{figures}{saturated:11.1%}{distinct:10}")
-        return "\n".join([*lines, f"{self.verdict}: {self.advice}"])
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the variances layer by layer, on `ax` or a new figure, and return the figure.
-
-        It needs matplotlib: install ``initfast[plot]``.
-        """
-        from matplotlib import pyplot, ticker
-
-        ax = ax or pyplot.subplots(layout="constrained")[1]
-        depths = range(1, len(self.layers) + 1)
-        _, variance, predicted, gradient, *_ = zip(*self.layers, strict=True)
-        ax.plot(depths, variance, "o", markersize=4, label="pre-activations")
-        ax.plot(depths, predicted, color="C0", linewidth=1, label="predicted")
-        ax.plot(depths, gradient, "s", color="C1", markersize=3, label="gradient")
-        ax.set(yscale="log", xlabel="layer", ylabel="variance", title=self.verdict)
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-        ax.legend()
-        return ax.figure
 
 
 def _weight(init: Callable[..., Any], shape: tuple[int, int], key: Key) -> Array:
@@ -117,12 +61,11 @@ def _mean_square(function: Callable[[Array], Array], variance: float) -> float:
     return float(np.average(function(z * np.sqrt(variance)) ** 2, weights=np.exp(-z * z / 2)))
 
 
-def _verdict(layers: Sequence[Layer], activation: str) -> str:
+def _verdict(layers: Sequence[Layer], activation: str) -> Verdict:
     first, last = layers[0], layers[-1]
     if any(layer.distinct <= layer.width / 2 for layer in layers):
         return "symmetric"
-    most = 0.9 if activation == "relu" else 1 / 3  # depth alone silences half of the rectifiers
-    if any(layer.saturated > most and layer.variance > 0 for layer in layers):
+    if any(is_saturated(layer.saturated, activation) and layer.variance > 0 for layer in layers):
         return "saturated"
     if first.variance < _GROWTH_LIMIT**-2:
         return "vanishing"
@@ -138,8 +81,8 @@ def _verdict(layers: Sequence[Layer], activation: str) -> str:
 
 def diagnose(
     widths: Sequence[int],
-    init: Callable[..., Any],
-    activation: str,
+    init: Callable[..., Any] | None = None,
+    activation: str | None = None,
     *,
     rng: RngLike = None,
     samples: int = 512,
@@ -167,6 +110,8 @@ def diagnose(
     >>> initfast.diagnose([256] * 21, initfast.he_normal, "relu", rng=0).verdict
     'healthy'
     """
+    if hasattr(widths, "named_parameters"):
+        raise TypeError("for a torch model, call initfast.torch.diagnose(model, batch)")
     widths = arguments.integers(widths, "each of widths", 1)
     if len(widths) < 2:
         raise ValueError(f"widths must give the input's and at least one layer's, not {widths}")
@@ -191,7 +136,7 @@ def diagnose(
             if activation == "relu":
                 saturated = np.mean((z <= 0).all(axis=0))
             else:
-                saturated = np.mean(abs(z) > _FLAT_BEYOND.get(activation, np.inf))
+                saturated = np.mean(abs(z) > FLAT_BEYOND.get(activation, np.inf))
             distinct = len({row.tobytes() for row in weight + 0.0})
             layers.append(
                 Layer(outputs, float(z.var()), predicted, 0.0, float(saturated), distinct)
@@ -206,7 +151,7 @@ def diagnose(
 
     scheme = for_activation(activation)
     if verdict == "healthy":
-        advice = "keep this initialization"
+        advice = KEEP
     elif init is scheme:
         advice = (
             f"{scheme.__name__} is the scheme for {activation}; "

@@ -4,10 +4,12 @@ A recipe is immutable and picklable, and costs no memory. It can be read, laid o
 step, and rendered: any box of it, into any memory.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .arguments import Shape
 from .boxes import Box
@@ -98,19 +100,30 @@ def key_in(recipe: Recipe) -> Key | None:
     return None if key is NO_KEY else key
 
 
+def cells_of(box: Box, parts: Sequence[Box]) -> tuple[NDArray[Any], list[Any]]:
+    """Cut a box along the edges of its parts, so that each cell is wholly in a part or outside it.
+
+    Return the cells' sizes, and each part's index among them.
+    """
+    corners = [corner for part in (box, *parts) for corner in (part.start, part.stop)]
+    edges = [sorted(set(along_axis)) for along_axis in zip(*corners, strict=True)]
+    numbers = [{edge: number for number, edge in enumerate(axis)} for axis in edges]
+    sizes = functools.reduce(np.multiply.outer, map(np.diff, edges), np.ones((), np.int64))
+
+    def index(part: Box) -> tuple[Any, ...]:
+        ends = zip(numbers, part.start, part.stop, strict=True)
+        return *(slice(axis[start], axis[stop]) for axis, start, stop in ends), ...
+
+    return np.asarray(sizes), list(map(index, parts))
+
+
 def showing(steps: Sequence[Step], box: Box) -> tuple[list[Step], bool]:
     """Return the steps that affect a box in the end, and whether they write all of it."""
-    parts = [(step, part) for step in steps if (part := step.box.overlap(box)).size]
-    # The parts' edges cut the box into cells, and a step writes a cell wholly or not at all.
-    corners = [corner for _, part in [(None, box), *parts] for corner in (part.start, part.stop)]
-    edges = [{at: i for i, at in enumerate(sorted(set(ats)))} for ats in zip(*corners, strict=True)]
-    written = np.zeros([len(axis) - 1 for axis in edges], bool)
-    shown = []
-    for step, part in reversed(parts):
-        ends = zip(edges, part.start, part.stop, strict=True)
-        index: Any = (*(slice(axis[start], axis[stop]) for axis, start, stop in ends), ...)
-        cells = written[index]
-        if not cells.all():
+    touching = [step for step in steps if step.box.overlap(box).size]
+    sizes, indices = cells_of(box, [step.box.overlap(box) for step in touching])
+    written, shown = np.zeros(sizes.shape, bool), []
+    for step, index in zip(touching[::-1], indices[::-1], strict=True):
+        if not written[index].all():
             shown.append(step)
-            cells |= not step.reads
+            written[index] |= not step.reads
     return shown[::-1], bool(written.all())

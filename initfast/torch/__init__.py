@@ -22,12 +22,17 @@ from ._init import (
 )
 from ._initialize import initialize
 from ._materialize import is_deferred, materialize
+from ._reports.describe import Description, describe
+from ._reports.diagnose import diagnose
 from ._save import save
 
 __all__ = [
+    "Description",
     "calculate_gain",
     "constant_",
     "defer",
+    "describe",
+    "diagnose",
     "dirac_",
     "eye_",
     "fast_init",

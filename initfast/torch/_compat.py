@@ -137,6 +137,7 @@ class ZeroPartition(NamedTuple):
     shape: tuple[int, ...]  # of the whole parameter
     values: Tensor  # this rank's range of it, flattened and perhaps padded
     first: int
+    group: Any = None
 
 
 def zero_partition(tensor: Any) -> ZeroPartition | None:
@@ -146,7 +147,7 @@ def zero_partition(tensor: Any) -> ZeroPartition | None:
         return None
     values, group = owner.ds_tensor, private("deepspeed", owner, "ds_process_group")
     first = torch.distributed.get_rank(group) * private("deepspeed", values, "ds_numel")
-    return ZeroPartition(tuple(owner.ds_shape), values, first)
+    return ZeroPartition(tuple(owner.ds_shape), values, first, group)
 
 
 def gathered_if_partitioned(tensor: Tensor) -> contextlib.AbstractContextManager[Any]:
@@ -154,6 +155,29 @@ def gathered_if_partitioned(tensor: Tensor) -> contextlib.AbstractContextManager
     if tensor.numel() or zero_partition(tensor) is None:
         return contextlib.nullcontext()
     return sys.modules["deepspeed"].zero.GatheredParameters([tensor], modifier_rank=0)  # type: ignore[no-any-return]
+
+
+@contextlib.contextmanager
+def without_hooks_after_accumulation(parameter: Tensor) -> Iterator[None]:
+    """An optimizer that steps during the backward pass does so from one of these."""
+    hooks = _private(parameter, "_post_accumulate_grad_hooks") or {}
+    kept = dict(hooks)
+    hooks.clear()
+    try:
+        yield
+    finally:
+        hooks.update(kept)
+
+
+def reset_fsdp2(module: Any) -> None:
+    """Leave an FSDP2 module sharded and idle, also after a pass that ended in an exception."""
+    state = _private(module, "_get_fsdp_state")()
+    idle = type(_private(state, "_training_state")).IDLE
+    state._training_state, _private(state, "_state_ctx").iter_forward_root = idle, None
+    groups = vars(state).get("_fsdp_param_groups") or [_private(state, "_fsdp_param_group")]
+    for group in filter(None, groups):
+        group._training_state = idle
+    module.reshard()
 
 
 def is_sharded_by_fsdp1(module: torch.nn.Module) -> bool:

@@ -16,7 +16,7 @@ from ._lazy.history import Blank
 from ._lazy.naming import Named, Naming
 from ._materialize import checked_device, follow_inner_device, is_unwritten, materialize
 from ._memory import CPU, with_index
-from ._modules import Held, Model, check_module, held_tensors, named_layers
+from ._modules import Held, Model, check_module, check_not_flattened, held_tensors
 from ._rules import Rule, Rules
 from ._targets import held_parts
 
@@ -193,8 +193,7 @@ def initialize(
             "how must be a mapping of rules, or a function such as model.init_weights, "
             f"not {type(how).__name__}"
         )
-    if any(_compat.is_sharded_by_fsdp1(layer) for _, layer in named_layers(model)):
-        raise TypeError("FSDP1 flattens parameters; call initialize inside its summon_full_params")
+    check_not_flattened(model, "initialize")
     device, members = checked_device(device), list(held_tensors(model, attributes=False))
     with _compat.no_torch_function():
         rules = _rules.plan(model, members, how) if isinstance(how, Mapping) else None

@@ -9,9 +9,10 @@ from . import _compat
 from ._modules import Held
 from ._targets import whole_shape
 
-_CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
-_TRANSPOSED = nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d
+CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
+TRANSPOSED = nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d
 EMBEDDINGS = nn.Embedding, nn.EmbeddingBag
+BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
 _GATES = {nn.LSTM: 4, nn.LSTMCell: 4, nn.GRU: 3, nn.GRUCell: 3}
 _GAIN_NAMES = {"weight", "gamma", "scale", "gain", "g"}
 # A lookup has one input, whatever the number of rows.
@@ -25,6 +26,34 @@ def own_weights(members: list[Held]) -> list[Held]:
     return matrices or [
         held for held in weights if held.attribute in _GAIN_NAMES or len(weights) == 1
     ]
+
+
+def is_norm(layer: nn.Module) -> bool:
+    return any(
+        "Norm" in kind.__name__ and "Conv" not in kind.__name__ for kind in type(layer).__mro__
+    )
+
+
+def is_gain(held: Held) -> bool:
+    return held.is_parameter and held.attribute in _GAIN_NAMES and is_norm(held.owner)
+
+
+def _is_named_as_a_matrix(layer: nn.Module, attribute: str) -> bool:
+    is_named = attribute.startswith("weight") or attribute.endswith(("_proj_weight", "_proj"))
+    return is_named and not attribute.endswith("_g") and not is_norm(layer)
+
+
+def is_matrix(held: Held) -> bool:
+    """Return whether a tensor connects inputs to units, unlike a table of positions or a scale."""
+    is_wide = held.is_parameter and len(whole_shape(held.tensor)) >= 2
+    return is_wide and _is_named_as_a_matrix(held.owner, held.attribute)
+
+
+def has_weights(layer: nn.Module) -> bool:
+    """Return whether a layer multiplies by a matrix of its own, or looks rows up in one."""
+    names = [*_compat.own_tensors(layer)[0], *computed_weights(layer)]
+    is_elementwise = isinstance(layer, nn.PReLU)
+    return not is_elementwise and any(_is_named_as_a_matrix(layer, name) for name in names)
 
 
 def computed_weights(layer: nn.Module) -> list[str]:
@@ -60,9 +89,9 @@ def layout_of(held: Held) -> LayoutLike | None:
     """Return the roles of a tensor's axes in its layer, or None if they are not known."""
     layer, attribute, ndim = held.owner, held.attribute, len(whole_shape(held.tensor))
     if attribute == "weight":
-        if isinstance(layer, _CONVOLUTIONS):
+        if isinstance(layer, CONVOLUTIONS):
             return _stacked(layer.groups)
-        if isinstance(layer, _TRANSPOSED):
+        if isinstance(layer, TRANSPOSED):
             return Layout(in_axis=0, out_axis=1, groups=layer.groups, group_axis=0)
         if isinstance(layer, EMBEDDINGS):
             return LOOKUP

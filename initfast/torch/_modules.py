@@ -56,3 +56,8 @@ def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
 def check_module(model: object, name: str = "model") -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"{name} must be a torch.nn.Module, not {type(model).__name__}")
+
+
+def check_not_flattened(model: nn.Module, function: str) -> None:
+    if any(_compat.is_sharded_by_fsdp1(layer) for _, layer in named_layers(model)):
+        raise TypeError(f"FSDP1 flattens parameters; call {function} inside its summon_full_params")

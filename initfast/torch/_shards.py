@@ -164,7 +164,7 @@ def _range_boxes(shape: Shape, first: int, stop: int) -> Iterator[Box]:
 
 
 def zero_parts(partition: _compat.ZeroPartition) -> list[Part]:
-    shape, values, first = partition
+    shape, values, first, _ = partition
     if not values.numel():
         raise UnsafeTensorError("this ZeRO-3 parameter is on NVMe; gather it to initialize it")
     parts, used = [], 0

@@ -45,11 +45,15 @@ def writes_of(contents: Contents) -> tuple[Contents, list[Written]]:
     return contents, writes[::-1]
 
 
-def restate(view: View, twin_strides: Shape) -> Restated | None:
-    """Return None unless there is a shape of the storage in which every write is a box."""
+def restate(view: View, twin_strides: Shape, shallow: bool = False) -> Restated | None:
+    """Return None unless there is a shape of the storage in which every write is a box.
+
+    If `shallow`, the recipe is only to be read, and may copy from values that cost their whole.
+    """
     dtype = view.geometry.dtype
     base, writes = writes_of(view.contents)
-    if view.contents.steps == math.inf or any(each.geometry.dtype != dtype for each in writes):
+    is_dear = view.contents.steps == math.inf and not shallow
+    if is_dear or any(each.geometry.dtype != dtype for each in writes):
         return None
     if isinstance(base, Drawn) and base.geometry.dtype != dtype:
         return None

@@ -96,9 +96,12 @@ def products(result: Any, operands: list[Tensor], changed: tuple[int, ...]) -> l
     return written + [new for new in tensors_in(result) if not any(new is old for old in written)]
 
 
-def read(view: View, device: Any = "cpu", blank: int = ZEROS) -> Tensor:
-    """Return a view's values in new memory. Strides and alignment affect rounding, and are kept."""
+def read(view: View, device: Any = "cpu", blank: int = ZEROS, compact: bool = False) -> Tensor:
+    """Return a view's values in new memory. Unless `compact`, it keeps the strides and the
+    alignment, which affect rounding."""
     geometry = view.geometry._replace(offset=0)
+    if compact:
+        geometry = Geometry.contiguous(geometry.dtype, geometry.shape)
     if geometry.may_overlap:
         span = Geometry.flat(geometry.reach, geometry.dtype)
         flat = read(View(view.contents, span._replace(offset=view.geometry.offset)), device, blank)

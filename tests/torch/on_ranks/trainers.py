@@ -1,5 +1,6 @@
 """What each of two ranks runs: no lost write, no cloned shard, no differing replica."""
 
+import math
 import os
 
 import pytest
@@ -138,6 +139,8 @@ def check_zero_3(ranks):
             "first.*": lambda w: w.mul_(2).add_(torch.rand_like(w)),
         }
         init.initialize(each, rules, seed=2)
+    std = expected.third.weight.std(correction=0).item()
+    assert init.describe(model)["third.weight"].std == pytest.approx(std, rel=1e-5)
     assert not any(parameter.numel() for parameter in model.parameters())
     with deepspeed.zero.GatheredParameters(list(model.parameters())):
         for (name, ours), theirs in zip(
@@ -175,6 +178,45 @@ def check_rules(mesh):
     assert_same_model(model, by_own_code(Titan()))
 
 
+def check_reports(mesh):
+    def findings(model):
+        description = init.describe(model)
+        dist.all_gather_object(texts := [None, None], repr(description))
+        assert texts[0] == texts[1]
+        return [(each.kind, *each.names) for each in description.findings]
+
+    for model in eager(NanoGPT), init.defer(NanoGPT, seed=0):
+        data_parallel(model, mesh)
+        assert findings(model) == []
+        std = eager(NanoGPT).head.weight.std(correction=0).item()
+        assert init.describe(model)["head.weight"].std == pytest.approx(std, rel=1e-5)
+
+    def weight(placement, seed):
+        local = torch.randn(20, 30, generator=torch.Generator().manual_seed(seed))
+        return dtensor.DTensor.from_local(local, mesh, [placement])
+
+    rank = dist.get_rank()
+    model = nn.ParameterList(
+        [weight(Shard(0), 0), weight(Replicate(), 1), weight(Shard(1), 2 + rank)]
+    )
+    model[1].data.to_local()[7, 7] += rank * 1e-6
+    model[2].data.to_local()[3, 3] = math.nan if rank else 0
+    assert findings(model) == [("not_finite", "2"), ("duplicate", "0"), ("replicas_differ", "1")]
+
+    model, tokens = eager(NanoGPT), torch.arange(20).view(2, 10)
+    expected = init.diagnose(model, tokens)
+    data_parallel(model, mesh)
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            init.diagnose(model, tokens + 1000)
+        diagnosis = init.diagnose(model, tokens)
+        assert [row[2:5] for row in diagnosis.layers] == [row[2:5] for row in expected.layers]
+        assert not diagnosis.no_gradient and all(each.grad is None for each in model.parameters())
+        assert_same_model(model, eager(NanoGPT))
+    model(tokens).sum().backward()
+    assert all(each.grad is not None for each in model.parameters())
+
+
 def everything(ranks, folder):
     os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
     mesh = dist.init_device_mesh("cpu", (ranks,))
@@ -183,4 +225,5 @@ def everything(ranks, folder):
     check_slices(mesh)
     check_sharded_tensor()
     check_rules(mesh)
+    check_reports(mesh)
     check_zero_3(ranks)

@@ -1,0 +1,1 @@
+"""`describe` and `diagnose`: whether a real model's initialization is right."""

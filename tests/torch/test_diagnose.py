@@ -1,0 +1,202 @@
+import functools
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from matplotlib.figure import Figure
+from torch import nn
+
+import initfast
+import initfast.torch as init
+from initfast.torch import diagnose, initialize
+
+from .support import MODELS, assert_identical, assert_same_model, eager, two_layers
+
+TOKENS = {"input_ids": torch.arange(5, 69).view(4, 16)}
+IMAGES = {"pixel_values": initfast.normal(out=torch.empty(4, 3, 32, 32), rng=0)}
+BATCH = initfast.normal(out=torch.empty(64, 256), rng=0)
+STOCK = {
+    "GPT-2": (MODELS["GPT2LMHeadModel"], TOKENS | {"labels": TOKENS["input_ids"]}),
+    "BERT": (MODELS["BertForMaskedLM"], TOKENS),
+    "Llama": (MODELS["LlamaForCausalLM"], TOKENS | {"output_hidden_states": True}),
+    "Mixtral": (MODELS["MixtralForCausalLM"], TOKENS | {"return_dict": False}),
+    "ViT": (MODELS["ViTForImageClassification"], IMAGES),
+    "ResNet": (
+        lambda: transformers.ResNetForImageClassification(transformers.ResNetConfig()),
+        IMAGES,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STOCK)
+def test_stock_models_are_healthy_until_one_layer_is_too_large(name):
+    build, batch = STOCK[name]
+    model = eager(build)
+    for each in model, eager(build).bfloat16():
+        inputs = {k: v.to(each.dtype) if k == "pixel_values" else v for k, v in batch.items()}
+        diagnosis = diagnose(each, **inputs)
+        assert (diagnosis.verdict, diagnosis.culprit, diagnosis.no_gradient) == (
+            "healthy",
+            None,
+            (),
+        )
+    layers = [row.name for row in diagnosis.layers if row.has_weights and "experts" not in row.name]
+    for culprit in layers[2 : -1 : len(layers) // 3]:
+        model.get_submodule(culprit).weight.data.mul_(1000)
+        diagnosis = diagnose(model, **batch)
+        assert (diagnosis.verdict, diagnosis.culprit) == ("exploding", culprit)
+        assert f"{{'{culprit}.weight': initfast." in diagnosis.advice
+        assert diagnose(initialize(model, diagnosis.rules, seed=0), **batch).verdict == "healthy"
+
+
+def plain(depth, activation, scheme):
+    layers = itertools.chain(
+        *((nn.Linear(256, 256, bias=False), activation()) for _ in range(depth))
+    )
+    return initialize(nn.Sequential(*layers), {nn.Linear: scheme}, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("depth", "activation", "scheme", "verdict"),
+    [
+        (2, nn.Tanh, initfast.zeros, "symmetric"),
+        (2, nn.Sigmoid, initfast.normal, "saturated"),
+        (2, nn.Tanh, initfast.small_normal, "healthy"),
+        (8, nn.Tanh, initfast.small_normal, "vanishing"),
+        (3, nn.Sigmoid, initfast.fan_in_uniform, "healthy"),
+        (30, nn.Tanh, initfast.xavier_uniform, "healthy"),
+        (20, nn.ReLU, initfast.xavier_uniform, "vanishing"),
+        (30, functools.partial(nn.ReLU, inplace=True), initfast.xavier_uniform, "vanishing"),
+        (30, nn.ReLU, initfast.he_normal, "healthy"),
+        (30, nn.ReLU, initfast.msra, "healthy"),
+        (30, nn.ReLU, functools.partial(initfast.he_normal, gain=1.5), "exploding"),
+        (90, nn.ReLU, initfast.normal, "exploding"),
+    ],
+)
+def test_the_classic_results(depth, activation, scheme, verdict):
+    diagnosis = diagnose(model := plain(depth, activation, scheme), BATCH)
+    assert type(diagnosis) is initfast.Diagnosis and diagnosis.verdict == verdict
+    if verdict != "healthy":
+        assert diagnosis.rules == {nn.Linear: initfast.for_activation(type(model[1]).__name__)}
+        assert (
+            depth > 30
+            or diagnose(initialize(model, diagnosis.rules, seed=0), BATCH).verdict == "healthy"
+        )
+
+
+def test_biases_do_not_hide_a_vanishing_gradient():
+    pairs = eager(lambda: [(nn.Linear(256, 256), nn.ReLU()) for _ in range(12)])
+    diagnosis = diagnose(nn.Sequential(*itertools.chain(*pairs)), BATCH)
+    assert diagnosis.verdict == "vanishing" and "gradient" in diagnosis.advice
+
+
+def test_dead_rectifiers():
+    model = eager(lambda: nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 4, 3)))
+    model[0].bias.data[2:] = -100
+    diagnosis = diagnose(model, IMAGES["pixel_values"])
+    assert (diagnosis.verdict, diagnosis.culprit, diagnosis.layers[1].saturated) == (
+        "saturated",
+        "0",
+        30 / 32,
+    )
+
+
+class Branches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.relu, self.last = (
+            nn.Linear(256, 32),
+            nn.ReLU(inplace=True),
+            nn.Linear(32, 8),
+        )
+        self.unused = nn.Linear(2, 2, bias=False)
+
+    def forward(self, x, form):
+        y = self.last(self.relu(self.first(x.mul_(1))))
+        return (
+            {"loss": y.square().sum(), "y": y}
+            if form == "loss"
+            else {"tuple": (None, y), "dict": {"y": y}}[form]
+        )
+
+
+def test_the_figures_are_those_of_the_pass():
+    model, x = eager(Branches), BATCH.view(4, 16, 256).clone().requires_grad_()
+    diagnosis = diagnose(model, x, form="loss")
+    hidden = model.first(x)
+    y = model.last(hidden.relu())
+    (gradient,) = torch.autograd.grad(y.square().sum(), hidden)
+    assert [row.name for row in diagnosis.layers] == ["first", "relu", "last", ""]
+    assert diagnosis.layers[0].variance == pytest.approx(hidden.var(correction=0).item(), rel=1e-4)
+    assert diagnosis.layers[0].gradient_variance == pytest.approx(
+        gradient.square().mean().item(), rel=1e-4
+    )
+    assert diagnosis.no_gradient == ("unused.weight",) and x.grad is None
+    by_noise = diagnose(model, x, "tuple")
+    assert by_noise == diagnose(model, x, "dict")
+    assert by_noise.layers[2].gradient_variance == pytest.approx(1, rel=0.2)
+
+
+def test_a_zero_head_is_meant():
+    model = plain(3, nn.ReLU, initfast.he_normal).append(nn.Linear(256, 4))
+    nn.init.zeros_(model[-1].weight)
+    assert diagnose(model, BATCH).verdict == "healthy"
+
+
+class Restless(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(99, 8, max_norm=0.1)
+        self.layers = nn.Sequential(nn.BatchNorm1d(16), nn.Dropout(), nn.Linear(8, 8).eval())
+        self.register_buffer("count", torch.zeros(()))
+
+    def forward(self, tokens, fails):
+        self.count = self.count + 1 + np.random.rand()  # noqa: NPY002
+        y = self.layers(self.embedding(tokens))
+        self.eval()
+        return y[1 // (not fails)]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_nothing_is_left_changed(fails):
+    model = eager(Restless)
+    weight = model.layers[2].weight
+    weight.grad = gradient = torch.ones(8, 8)
+    weight.register_post_accumulate_grad_hook(lambda parameter: (parameter.data.zero_(), None)[1])
+    before = torch.get_rng_state(), np.random.get_state()[2]  # noqa: NPY002
+    with torch.no_grad(), pytest.raises(ZeroDivisionError) if fails else torch.no_grad():
+        diagnose(model, TOKENS["input_ids"], fails)
+    assert torch.equal(torch.get_rng_state(), before[0]) and np.random.get_state()[2] == before[1]  # noqa: NPY002
+    assert_same_model(model, eager(Restless))
+    assert [each.training for each in model.modules()] == [True] * 5 + [False]
+    assert weight.grad is gradient and model.embedding.weight.grad is None
+    assert_identical(gradient, torch.ones(8, 8))
+    assert not any(each._forward_hooks for each in model.modules())
+
+
+def test_table_page_and_plot():
+    model = nn.Sequential()
+    model.add_module("<b>$x^", nn.Linear(256, 8))
+    model[0].weight.data.fill_(math.pi)
+    diagnosis = diagnose(model, BATCH)
+    assert str(diagnosis).splitlines()[-1].startswith("symmetric at <b>$x^: ")
+    assert "<b>" not in diagnosis._repr_html_()
+    (ax,) = (figure := diagnosis.plot(Figure().subplots())).axes
+    figure.draw_without_rendering()
+    row = diagnosis.layers[0]
+    assert [list(line.get_ydata()) for line in ax.lines[:2]] == [
+        [row.variance],
+        [row.gradient_variance],
+    ]
+
+
+def test_refusals():
+    with pytest.raises(TypeError, match=r"initfast\.torch\.diagnose\(model, batch\)"):
+        initfast.diagnose(two_layers(), BATCH)
+    with pytest.raises(ValueError, match="materialize first"):
+        diagnose(init.defer(two_layers, seed=0), BATCH)
+    with pytest.raises(ValueError, match="lazy layers"):
+        diagnose(nn.LazyLinear(3), BATCH)
