@@ -24,7 +24,7 @@ binding = Extension(
         "-pthread",
     ],
     extra_link_args=["-pthread"],
-    libraries=["m"],
+    libraries=["m", "dl"],
 )
 
 

@@ -124,6 +124,13 @@ void initfast_thin(void *values, initfast_format format, const double *lots, dou
 /* Turns rows of standard normals into orthogonal rows of norm `gain`; rows <= length. */
 void initfast_reflect(double *matrix, size_t rows, size_t length, double gain);
 
+/* First touch costs more than sampling, and a huge page takes one fault in place of 512. This is
+ * for fresh memory from malloc that is about to be filled without gaps. */
+void initfast_prefer_huge_pages(char *start, size_t bytes);
+
+/* How many CPUs the helper threads can run on. */
+int initfast_usable_cpus(void);
+
 /* The backends this machine can run, fastest first; NULL past the last.
  * Exported, as threadpoolctl recognizes a library by its symbols. */
 __attribute__((visibility("default"))) const char *initfast_backend_name(int rank);

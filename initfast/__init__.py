@@ -1,5 +1,8 @@
 """Neural-network weight initialization at the speed of memory, with the same bits everywhere."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from ._api.activations import for_activation, gain
 from ._api.constants import constant, ones, zeros
 from ._api.diagnose import diagnose
@@ -72,3 +75,12 @@ __all__ = [
     "xavier_uniform",
     "zeros",
 ]
+
+if TYPE_CHECKING:
+    from . import random as random
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("jax", "keras", "random", "torch"):  # each takes longer to import than initfast
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -23,6 +23,7 @@ SHARED = [
     ({"size": (4, -6)}, ValueError, "size"),
     ({"size": (4.0, 6)}, TypeError, "size"),
     ({"size": (True, 6)}, TypeError, "size"),
+    ({"size": range(1, 10**9)}, ValueError, "size .* at most 64 axes"),
     ({"size": "ab"}, TypeError, "size"),
     ({"size": (2**40, 2**40), "out": None}, ValueError, r"size .* 2\*\*60"),
     ({"size": np.zeros((4, 6)), "out": None}, TypeError, r"out=array"),

@@ -27,6 +27,7 @@ def snippets(page):
 
 
 def test_docstring_examples():
+    os.environ.setdefault("KERAS_BACKEND", "jax")
     names = {"initfast": initfast, "np": np, "torch": torch}
     modules = [initfast, *(importlib.import_module(name) for name in MODULES if "cuda" not in name)]
     results = [doctest.testmod(module, extraglobs=names) for module in modules]
@@ -36,7 +37,7 @@ def test_docstring_examples():
 
 
 def test_public_names_have_docstrings():
-    for package in initfast, initfast.torch, initfast.jax:
+    for package in initfast, initfast.random, initfast.torch, initfast.jax:
         public = [getattr(package, name) for name in package.__all__]
         assert [item for item in filter(callable, public) if not inspect.getdoc(item)] == []
 
@@ -50,7 +51,7 @@ def test_public_names_have_docstrings():
     ],
 )
 def test_manual_snippets(page, tmp_path):
-    environment = os.environ | LOOPBACK | ONE_RANK | {"MPLBACKEND": "agg"}
+    environment = os.environ | LOOPBACK | ONE_RANK | {"MPLBACKEND": "agg", "KERAS_BACKEND": "jax"}
     output = run_python(snippets(page) + "print('reached the end')", cwd=tmp_path, env=environment)
     assert output.endswith("reached the end\n")
 

@@ -16,6 +16,7 @@ RNGS = {
     "SeedSequence": lambda: np.random.SeedSequence(7).spawn(2)[1],
     "Generator": lambda: np.random.default_rng(7),
     "RandomState": lambda: np.random.RandomState(7),
+    "np.random": lambda: (np.random.seed(7), np.random)[1],  # noqa: NPY002
     "MT19937": lambda: np.random.MT19937(7),
     "PCG64DXSM": lambda: np.random.PCG64DXSM(7),
     "Philox": lambda: np.random.Philox(7),
@@ -30,6 +31,17 @@ GROUPED = initfast.Layout(in_axis=2, out_axis=1, batch_axis=0, groups=2)
 def test_every_kind_of_rng(name):
     rng = RNGS[name]()
     assert_pinned(f"rng.{name}", [initfast.normal(size=300, rng=rng).tobytes() for _ in range(2)])
+
+
+def test_initfast_random():
+    rng = initfast.random.default_rng(7)
+    initfast.random.seed(7)
+    arrays = [
+        *(rng.random(9), rng.standard_normal(9, np.float32), rng.uniform(-1, 3, 9)),
+        *(rng.normal([1, 2, 3], 0.3), rng.uniform(0.1, [1, 2, 3]), np.array(rng.normal(1, 2))),
+        *(initfast.random.randn(3, 3), initfast.random.rand(9), initfast.random.uniform(3, 1, 9)),
+    ]
+    assert_pinned("random", (array.tobytes() for array in arrays))
 
 
 def test_signs_of_zero():

@@ -211,6 +211,10 @@ def test_thread_settings_in_order_of_precedence(monkeypatch):
     with threadpoolctl.threadpool_limits(3):
         assert initfast.get_num_threads() == 3
     assert initfast.get_num_threads() == 6
+    with threadpoolctl.threadpool_limits(1, user_api="blas"):
+        assert initfast.get_num_threads() == 6
+    monkeypatch.setenv("INITFAST_NUM_THREADS", "4")  # neither block may have pinned the count
+    assert initfast.get_num_threads() == 4
     initfast.set_num_threads(7)
     assert initfast.get_num_threads() == 7
     initfast.set_num_threads(None)
@@ -266,3 +270,89 @@ def test_demonstration():
     output = run_python("import runpy; runpy.run_module('initfast', run_name='__main__')")
     assert f"backend: {initfast.backend()}" in output
     assert output.count("NumPy  ") == 2
+
+
+def test_import_beside_a_threadpoolctl_that_takes_no_controllers():
+    prelude = "import threadpoolctl; del threadpoolctl.register; "
+    assert run_python("import initfast; print(initfast.ones(1))", prelude).strip() == "[1.]"
+
+
+@linux
+def test_threads_when_torch_has_bound_the_main_one():
+    output = run_python(
+        """
+        import os, time, torch, initfast
+        own = set(os.listdir("/proc/self/task"))
+        initfast.normal(size=2**24, rng=0, threads=2)
+        (helper,) = set(os.listdir("/proc/self/task")) - own
+        time.sleep(0.2)
+        print(len(os.sched_getaffinity(0)), len(os.sched_getaffinity(int(helper))))
+        print(initfast.get_num_threads())
+    """,
+        env={"OMP_PROC_BIND": "true"},
+    )
+    cpus = len(os.sched_getaffinity(0))
+    assert list(map(int, output.split())) == [1, cpus, np.ceil(min(cpus, settings.cgroup_quota()))]
+
+
+@linux
+@pytest.mark.parametrize("allowed", ["0", "1"])
+def test_huge_pages_are_asked_for_only_where_they_are_welcome(allowed, tmp_path):
+    output = run_python(
+        f"""
+        import numpy as np, torch, initfast
+        def advised():
+            return open("/proc/self/smaps").read().count(" hg")
+        mapped = np.memmap("{tmp_path}/file", np.float32, "w+", shape=(9, 2**21))
+        before = advised()
+        for row in mapped:
+            initfast.normal(out=row), initfast.normal(out=torch.from_numpy(row))
+        print(advised() - before, open("/proc/self/maps").read().count("{tmp_path}"))
+        kept = initfast.normal(out=torch.empty(2**24)), initfast.normal(size=2**24)
+        print(advised() > before)
+    """,
+        env=os.environ | {"NUMPY_MADVISE_HUGEPAGE": allowed},
+    )
+    has_huge_pages = os.path.exists("/sys/kernel/mm/transparent_hugepage")
+    assert output.split() == ["0", "1", str(allowed == "1" and has_huge_pages)]
+
+
+def test_a_signal_is_heard_within_a_stack_of_orthogonal_matrices():
+    output = run_python("""
+        import signal, initfast
+        heard = []
+        signal.signal(signal.SIGALRM, lambda _, frame: heard.append(frame.f_code.co_name))
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        layout = initfast.Layout(batch_axis=0, out_axis=1, in_axis=2)
+        initfast.orthogonal((3000, 64, 64), layout=layout, rng=0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(heard.count("_haar"))
+    """)
+    assert int(output) > 20
+
+
+def test_many_threads_from_a_small_stack():
+    output = run_python("""
+        import threading, zlib, initfast
+        def report(threads):
+            print(zlib.crc32(initfast.truncated_normal(size=2**26, cut=3, rng=0, threads=threads)))
+        threading.stack_size(32768)
+        (thread := threading.Thread(target=report, args=[255])).start()
+        thread.join()
+        report(1)
+    """).split()
+    assert output[0] == output[1]
+
+
+@linux
+def test_a_part_of_a_dirac_kernel_with_many_groups_costs_only_itself():
+    output = run_python(
+        """
+        import numpy as np, initfast
+        before = peak()
+        part = initfast.dirac((2**27, 2, 1), groups=2**26, region=np.s_[2**20 + 1 : 2**20 + 5])
+        print(*part.argmax(1).ravel(), part.sum(), peak() - before < 2**23)
+    """,
+        PEAK,
+    )
+    assert output.split() == ["1", "0", "1", "0", "4.0", "True"]

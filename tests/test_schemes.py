@@ -106,3 +106,17 @@ def test_for_activation():
         initfast.lecun_normal: ["selu", "linear"],
     }.items():
         assert all(initfast.for_activation(name) is scheme for name in names)
+
+
+def test_names_in_any_letter_case():
+    names = {"mode": "fan_avg", "distribution": "uniform", "layout": "in_out", "dtype": "bfloat16"}
+    shouted = {keyword: name.upper() for keyword, name in names.items()}
+    first, second = (initfast.variance_scaling((3, 9), rng=0, **each) for each in (names, shouted))
+    assert first.tobytes() == second.tobytes()
+
+
+@pytest.mark.parametrize("name", ["ReLU", "GELU", "SiLU", "swish", "mish", "elu", "relu6", "PReLU"])
+def test_gain_agrees_with_the_scheme_for_an_activation(name):
+    scaled = initfast.lecun_normal((9, 9), gain=initfast.gain(name), rng=0)
+    np.testing.assert_allclose(scaled, initfast.for_activation(name)((9, 9), rng=0), rtol=1e-6)
+    assert initfast.gain("LeakyReLU", 0.5) == initfast.gain("prelu", 0.5) == 1.6**0.5

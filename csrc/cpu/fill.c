@@ -92,16 +92,6 @@ static initfast_status work(job *j, int own_part, int (*interrupted)(void)) {
 
 static void help(void *j, int seat) { work(j, 1 + seat, NULL); }
 
-/* Huge pages over a view with gaps would commit memory that it does not use. */
-static void prepare_pages(const initfast_destination *to, size_t size, uint64_t bytes) {
-    int64_t lowest = 0, highest = 0;
-    for (int i = 0; i < to->axes; i++) {
-        int64_t reach = (int64_t)(to->axis[i].extent - 1) * to->axis[i].stride;
-        *(reach < 0 ? &lowest : &highest) += reach;
-    }
-    if (highest - lowest + size == bytes) initfast_prefer_huge_pages(to->data + lowest, bytes);
-}
-
 static uint64_t count_values(const initfast_destination *to) {
     uint64_t values = 1;
     for (int i = 0; i < to->axes; i++) values *= to->axis[i].extent;
@@ -146,7 +136,6 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
     }
     uint64_t values = count_values(to);
     if (values == 0) return INITFAST_DONE;
-    if (values * size >= HUGE_PAGE) prepare_pages(to, size, values * size);
 
     /* A turn is two huge pages, so that threads seldom fault on the same one. A smaller fill
      * has shorter turns, or one slow thread would keep the others waiting. */
@@ -165,7 +154,9 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
     /* Scratch may keep blocks far smaller than a turn; then several make up about half of one. */
     uint64_t block_values = values / j.cut.count + 1;
     j.turn = threads > 1 ? 1 + turn_values / block_values / 2 : j.cut.count;
-    part parts[threads];
+    /* Not on the stack, which may be as small as 32 KB. */
+    part only, *parts = threads > 1 ? aligned_alloc(CACHE_LINE, threads * sizeof only) : &only;
+    if (!parts) return INITFAST_NO_MEMORY;
     uint64_t blocks_each = (j.cut.count + threads - 1) / threads;
     for (int i = 0; i < threads; i++) {
         atomic_init(&parts[i].next_block, i * blocks_each);
@@ -179,5 +170,6 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
     initfast_invite(&helping, threads - 1, help, &j);
     initfast_status status = work(&j, 0, interrupted);
     initfast_dismiss(&helping);
+    if (threads > 1) free(parts);
     return status;
 }

@@ -35,8 +35,8 @@ INLINE void tile_loop(const initfast_plan *shared, initfast_kind kind, initfast_
 #define FOR_FORMATS(X, kind)                                                                       \
     X(kind, INITFAST_FLOAT64)                                                                      \
     X(kind, INITFAST_FLOAT32)                                                                      \
-    X(kind, INITFAST_FLOAT16) X(kind, INITFAST_BFLOAT16) X(kind, INITFAST_FLOAT8_E4M3FN)           \
-        X(kind, INITFAST_FLOAT8_E5M2)
+    X(kind, INITFAST_FLOAT16)                                                                      \
+    X(kind, INITFAST_BFLOAT16) X(kind, INITFAST_FLOAT8_E4M3FN) X(kind, INITFAST_FLOAT8_E5M2)
 #define FOR_LOOPS(X)                                                                               \
     FOR_FORMATS(X, INITFAST_CONSTANT)                                                              \
     FOR_FORMATS(X, INITFAST_UNIFORM)                                                               \

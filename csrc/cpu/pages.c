@@ -1,6 +1,7 @@
 #define _DEFAULT_SOURCE
 #include "cpu/pages.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,6 +13,8 @@ bool initfast_is_resident(const char *address) {
 
 void initfast_prefer_huge_pages(char *start, size_t bytes) {
 #ifdef MADV_HUGEPAGE
+    const char *allowed = getenv("NUMPY_MADVISE_HUGEPAGE");
+    if (allowed && atoi(allowed) == 0) return;
     uintptr_t first = ((uintptr_t)start + HUGE_PAGE - 1) & -(uintptr_t)HUGE_PAGE;
     uintptr_t end = ((uintptr_t)start + bytes) & -(uintptr_t)HUGE_PAGE;
     if (first < end && !initfast_is_resident((char *)end - 1)) {

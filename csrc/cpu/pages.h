@@ -8,7 +8,4 @@ enum { HUGE_PAGE = 2 << 20 };
 
 bool initfast_is_resident(const char *address);
 
-/* First touch costs more than sampling, and a huge page takes one fault in place of 512. */
-void initfast_prefer_huge_pages(char *start, size_t bytes);
-
 #endif

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "cpu/affinity.h"
 #include "stream/line_copy.h"
 
 /* Waking a thread takes tens of microseconds, so it watches for about as long as Python takes from
@@ -64,6 +65,7 @@ static bool await_change(helper *h, int from) {
 }
 
 static void *serve(void *self) {
+    initfast_widen_affinity();
     for (helper *h = self;;) {
         if (change(h, INVITED, WORKING)) {
             h->task(h->argument, h->seat);

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 from .._engine.binding import with_default_rounding
-from .._weights.arguments import choice, real
-from .._weights.schemes import GAINS, activation_name, rectifier_factor
+from .._weights.arguments import real
+from .._weights.schemes import GAINS, RECTIFIERS, activation_name, rectifier_factor
 from .scaled import he_normal, lecun_normal, xavier_uniform
 
 _FOR_ACTIVATION: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["sigmoid", "tanh"], xavier_uniform),
-    **dict.fromkeys(["relu", "leaky_relu", "prelu", "relu6", "elu"], he_normal),
-    **dict.fromkeys(["gelu", "silu", "swish", "mish"], he_normal),
+    **dict.fromkeys(RECTIFIERS, he_normal),
     **dict.fromkeys(["selu", "linear", "identity"], lecun_normal),
 }
 
@@ -32,22 +31,23 @@ def for_activation(name: str) -> Callable[..., Any]:
 
 
 def gain(name: str, param: SupportsFloat | None = None) -> float:
-    """Return the factor on the standard deviation that torch recommends for an activation.
+    """Return the factor on the standard deviation for an activation: torch's, where it has one.
 
     Parameters
     ----------
     name : str
-        "linear", "sigmoid" or a convolution (1), "tanh" (5/3), "relu" (√2), "leaky_relu" or
-        "selu" (3/4).
+        "linear", "sigmoid" or a convolution (1), "tanh" (5/3), "selu" (3/4), or any of the ReLU
+        family for which `for_activation` gives `he_normal` (√2). Case does not matter.
     param : float, optional
-        The negative slope of "leaky_relu"; 0.01 by default.
+        The negative slope of "leaky_relu" (0.01 by default) or "prelu" (0).
 
     Examples
     --------
     >>> initfast.gain("leaky_relu", 1.0)
     1.0
     """
-    if choice(name, "activation name", [*GAINS, "leaky_relu"]) in GAINS:
+    name = activation_name(name, GAINS)
+    if name != "leaky_relu" and (name != "prelu" or param is None):
         return GAINS[name]
     slope = 0.01 if param is None else real(param, "param")
     return with_default_rounding(lambda: math.sqrt(rectifier_factor(slope)))

@@ -3,6 +3,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport getenv
 
@@ -54,6 +55,8 @@ cdef extern from "initfast.h" nogil:
     void initfast_thin(void *, initfast_format, const double *, double *, size_t, size_t, double,
                        double)
     void initfast_reflect(double *, size_t, size_t, double)
+    void initfast_prefer_huge_pages(char *, size_t)
+    int initfast_usable_cpus()
     const char *initfast_backend_name(int)
     void initfast_use_backend(int)
 
@@ -270,6 +273,28 @@ def reflect(vectors, double gain):
         for i in range(stack.shape[0]):
             initfast_reflect(&stack[i, 0, 0], stack.shape[1], stack.shape[2], gain)
     return vectors
+
+
+# The head of NumPy's documented bitgen_t.
+ctypedef struct bit_generator:
+    void *state
+    uint64_t (*next_uint64)(void *) noexcept nogil
+
+
+def next_words(generator):
+    cdef bit_generator *source
+    source = <bit_generator *>PyCapsule_GetPointer(generator.capsule, "BitGenerator")
+    with generator.lock:
+        low = source.next_uint64(source.state)
+        return low, source.next_uint64(source.state)
+
+
+def prefer_huge_pages(uintptr_t start, size_t nbytes):
+    initfast_prefer_huge_pages(<char *>start, nbytes)
+
+
+def usable_cpus():
+    return initfast_usable_cpus()
 
 
 def setting(bytes name):

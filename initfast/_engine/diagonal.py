@@ -28,7 +28,13 @@ def _positions(axes: Roles, box: Box) -> tuple[Any, ...]:
         if not is_grouped:  # the box's range along it is then a range of channels
             held = axes.unsplit(axis)
             first, stop = max(first, box.start[held]), min(stop, box.stop[held])
-    stacked = (np.arange(axes.shape[axis]) for axis in axes.batch)
+    stacked = []
+    for axis in axes.batch:
+        held, step = axes.unsplit(axis), axes.shape[axis + 1] if axis == axes.split else 1
+        stacked.append(np.arange(box.start[held] // step, -(-box.stop[held] // step)))
+        if axis == axes.split and len(stacked[-1]) == 1:  # then its channels are a range too
+            skipped = int(stacked[-1][0]) * step
+            first, stop = max(first, box.start[held] - skipped), min(stop, box.stop[held] - skipped)
     *stacks, channels = (grid.ravel() for grid in np.meshgrid(*stacked, np.arange(first, stop)))
     stack_along = dict(zip(axes.batch, stacks, strict=True))
 

@@ -16,6 +16,7 @@ from .target import ArrayTarget, Target
 Array = NDArray[Any]
 
 _STANDARD = Normal(0.0, 1.0)
+_WORK_AT_ONCE = 300**3  # of a stack of matrices: some milliseconds, after which Ctrl-C is heard
 _UNBLOCKED_WORK = 100**3  # below this, calling BLAS costs more than it saves
 
 
@@ -64,10 +65,13 @@ def _haar(recipe: Orthogonal, format: Format, threads: int | None) -> Array:
     else:
         matrices = np.zeros((stack, rows, columns), dtype)
     tall = matrices if rows >= columns else matrices.mT
-    if rows * columns * min(rows, columns) <= _UNBLOCKED_WORK:
-        tall[...] = binding.reflect(normals.astype(np.float64), gain).mT
-    else:
-        _reflect(tall, normals, gain)
+    work = rows * columns * min(rows, columns)
+    for first in range(0, stack, at_once := max(1, _WORK_AT_ONCE // work)):
+        some = np.s_[first : first + at_once]
+        if work <= _UNBLOCKED_WORK:
+            tall[some] = binding.reflect(normals[some].astype(np.float64), gain).mT
+        else:
+            _reflect(tall[some], normals[some], gain)
     order = axes.batch + axes.outputs + across
     back = sorted(range(len(order)), key=order.__getitem__)
     return matrices.reshape([axes.shape[axis] for axis in order]).transpose(back).reshape(shape)

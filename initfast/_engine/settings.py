@@ -18,6 +18,7 @@ STREAM_VERSION = 1
 
 _backend = ""
 _threads: int | None = None
+_limit: int | None = None  # from threadpoolctl
 
 
 def use_backend(name: str) -> None:
@@ -66,6 +67,10 @@ def get_num_threads() -> int:
     The first of these decides: `set_num_threads`, INITFAST_NUM_THREADS, OMP_NUM_THREADS, and the
     CPUs that the process's affinity and cgroup quota allow.
     """
+    return _limit or _configured_threads()
+
+
+def _configured_threads() -> int:
     if _threads is not None:
         return _threads
     if own := binding.setting(b"INITFAST_NUM_THREADS"):
@@ -75,8 +80,7 @@ def get_num_threads() -> int:
     outermost = binding.setting(b"OMP_NUM_THREADS").split(",")[0].strip()
     if outermost.isdecimal() and int(outermost):
         return int(outermost)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cpus or 1, cgroup_quota()))
+    return math.ceil(min(binding.usable_cpus(), cgroup_quota()))
 
 
 def set_num_threads(n: SupportsIndex | None) -> None:
@@ -89,8 +93,8 @@ def set_num_threads(n: SupportsIndex | None) -> None:
     4
     >>> initfast.set_num_threads(None)
     """
-    global _threads
-    _threads = None if n is None else arguments.integer(n, "n", 1)
+    global _threads, _limit
+    _threads, _limit = None if n is None else arguments.integer(n, "n", 1), None
 
 
 def checked_threads(threads: SupportsIndex | None) -> int | None:
@@ -111,16 +115,25 @@ binding.default_threads = get_num_threads
 use_backend(os.environ.get("INITFAST_BACKEND") or binding.backends()[0])
 
 with contextlib.suppress(ImportError):
-    import threadpoolctl
+    from threadpoolctl import LibController, register  # from version 3.2
 
-    class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    class _Controller(LibController):  # type: ignore[misc]
         user_api = internal_api = "initfast"
         filename_prefixes = ("binding.",)
         check_symbols = ("initfast_backend_name",)
-        get_num_threads = staticmethod(get_num_threads)
-        set_num_threads = staticmethod(set_num_threads)
+        unlimited = 0  # the count that it last reported with no limit in force
+
+        def get_num_threads(self) -> int:
+            if _limit is None:
+                self.unlimited = get_num_threads()
+            return get_num_threads()
+
+        def set_num_threads(self, n: int) -> None:
+            # A block ends by setting every library's earlier count, which must not pin ours.
+            global _limit
+            _limit = None if n == self.unlimited else arguments.integer(n, "n", 1)
 
         def get_version(self) -> str:
             return __version__
 
-    threadpoolctl.register(_Controller)
+    register(_Controller)

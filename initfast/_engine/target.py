@@ -1,5 +1,6 @@
 """What `render` needs of the place where values go."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -131,3 +132,11 @@ def _check_no_overlap(shape: Shape, strides: Shape, itemsize: int) -> None:
         if overlaps:
             raise ValueError("out overlaps itself, as a broadcast or expanded view does")
         view = view[0, ...]
+
+
+def aligned_array(shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return new memory that starts on a cache line. JAX adopts no other without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    skipped = -memory.ctypes.data % 64
+    return memory[skipped : skipped + size].view(dtype).reshape(shape)

@@ -2,12 +2,13 @@
 
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Sized
 from typing import Any, SupportsIndex
 
 Shape = tuple[int, ...]
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 
+MAX_AXES = 64  # as in NumPy
 MAX_ELEMENTS = 2**60  # a position's top four bits name its use
 
 
@@ -79,8 +80,8 @@ def interval(ends: Any, name: str) -> tuple[float, float]:
 
 
 def choice(value: Any, name: str, known: Collection[str]) -> str:
-    if isinstance(value, str) and value in known:
-        return value
+    if isinstance(value, str) and value.lower() in known:
+        return value.lower()
     error = ValueError if isinstance(value, str) else TypeError
     raise error(f"unknown {name} {value!r}; use one of {', '.join(map(repr, known))}")
 
@@ -105,6 +106,8 @@ def shape(value: Any, name: str = "size") -> Shape:
             f"{name} must be a shape, not an array; to fill an array, pass it as out=, "
             "as in initfast.xavier_uniform(out=array)"
         )
+    if isinstance(value, Sized) and getattr(value, "ndim", 1) and len(value) > MAX_AXES:
+        raise ValueError(f"{name} must be a shape of at most {MAX_AXES} axes, but has {len(value)}")
     extents = integers(value, f"each extent of {name}", 0)
     if math.prod(filter(None, extents)) > MAX_ELEMENTS:
         raise ValueError(f"{name} {extents} has more than 2**60 elements")

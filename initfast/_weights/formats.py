@@ -63,6 +63,7 @@ def format_of(dtype: Any, name: str = "dtype") -> Format:
         spelled = np.dtype(dtype).name
     except (TypeError, ValueError):
         spelled = str(dtype).removeprefix("torch.")
+    spelled = spelled.lower()
     if spelled not in FORMATS:
         raise TypeError(f"{name} must be one of {', '.join(FORMATS)}, not {spelled}")
     return KNOWN_DTYPES.setdefault(dtype, FORMATS[spelled])

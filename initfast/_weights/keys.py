@@ -6,7 +6,8 @@ import functools
 import hashlib
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from numpy.random import BitGenerator, Generator, SeedSequence
 
     RngLike: TypeAlias = (
-        "Key | SupportsIndex | Sequence[int] | SeedSequence | Generator | BitGenerator | None"
+        "Key | SupportsIndex | Sequence[int] | SeedSequence | Generator | BitGenerator"
+        " | ModuleType | None"
     )
 else:
     RngLike = Any  # importing numpy.random would take longer than importing initfast
@@ -99,17 +101,13 @@ def key_from_words(words: Words) -> Key:
     return key
 
 
-def next_key(generator: BitGenerator) -> Key:
-    """Take 128 bits from one of NumPy's bit generators."""
-    source = generator.ctypes
-    next_word, state = source.next_uint64, source.state
-    with generator.lock:
-        return key_from_words((next_word(state), next_word(state)))
+# The next 128 bits of one of NumPy's bit generators. The engine, which calls C, supplies it.
+next_words: Callable[[BitGenerator], Words] = NotImplemented
 
 
 @functools.lru_cache(maxsize=256)
 def _integer_key(seed: int) -> Key:
-    return key_from_words(tuple(np.random.PCG64(seed).random_raw(2).tolist()))
+    return key_from_words(next_words(np.random.PCG64(seed)))
 
 
 def key_of(rng: Any, name: str = "rng") -> Key:
@@ -123,10 +121,13 @@ def key_of(rng: Any, name: str = "rng") -> Key:
             raise TypeError
         if type(rng) is int:
             return _integer_key(rng)
-        generator = np.random.default_rng(rng).bit_generator
+        if isinstance(rng, ModuleType) and rng.__name__ in ("numpy.random", "initfast.random"):
+            generator = np.random.get_bit_generator()
+        else:
+            generator = np.random.default_rng(rng).bit_generator
     except (TypeError, ValueError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(
             f"{name} must be None, a non-negative integer, a Key, or NumPy's SeedSequence, "
-            f"Generator or BitGenerator, not {rng!r}"
+            f"Generator, BitGenerator or np.random itself, not {rng!r}"
         ) from None
-    return next_key(generator)
+    return key_from_words(next_words(generator))

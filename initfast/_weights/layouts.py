@@ -56,12 +56,10 @@ LayoutLike = Layout | Literal["out_in", "in_out"]
 _NAMED = {"out_in": Layout(in_axis=1, out_axis=0), "in_out": Layout(in_axis=-2, out_axis=-1)}
 
 
-def checked_layout(layout: Any) -> Layout | str:
-    return layout if isinstance(layout, Layout) else arguments.choice(layout, "layout", _NAMED)
-
-
 def as_layout(layout: Any) -> Layout:
-    return layout if isinstance(checked_layout(layout), Layout) else _NAMED[layout]
+    return (
+        layout if isinstance(layout, Layout) else _NAMED[arguments.choice(layout, "layout", _NAMED)]
+    )
 
 
 class Roles(NamedTuple):

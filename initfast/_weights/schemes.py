@@ -31,7 +31,8 @@ TORCH_GAINS = {
     "relu": 1.4142135623730951,
     "selu": 0.75,
 }
-GAINS = TORCH_GAINS | {"identity": 1.0}
+RECTIFIERS = ["relu", "leaky_relu", "prelu", "relu6", "elu", "gelu", "silu", "swish", "mish"]
+GAINS = dict.fromkeys(RECTIFIERS, TORCH_GAINS["relu"]) | TORCH_GAINS | {"identity": 1.0}
 
 
 def uniform(whole: Shape, low: Any, high: Any) -> Uniform:

@@ -1,7 +1,6 @@
 """A JAX operation that runs a fill on the host, each device's part by itself."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,8 +13,9 @@ from jax.interpreters import batching, mlir
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
+from .._engine.binding import prefer_huge_pages
 from .._engine.render import render
-from .._engine.target import ArrayTarget
+from .._engine.target import ArrayTarget, aligned_array
 from .._weights.arguments import Shape
 from .._weights.boxes import Box
 from .._weights.keys import WORDS, key_from_words
@@ -47,11 +47,7 @@ def _run(out: NDArray[Any], keys: Any, start: Any, recipe: Unkeyed) -> None:
 
 
 def _on_host(keys: Any, start: Any, *, recipe: Unkeyed, shape: Shape, dtype: Any) -> Any:
-    shape = (*keys.shape[:-1], *shape)
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + 64, np.uint8)
-    skipped = -memory.ctypes.data % 64  # JAX adopts memory without a copy only at this alignment
-    out = memory[skipped : skipped + size].view(dtype).reshape(shape)
+    out = aligned_array((*keys.shape[:-1], *shape), dtype)
     _run(out, keys, start, recipe)
     return out
 
@@ -59,24 +55,33 @@ def _on_host(keys: Any, start: Any, *, recipe: Unkeyed, shape: Shape, dtype: Any
 def _eager(keys: Any, start: Any, **parameters: Any) -> Any:
     placed = keys.sharding if getattr(keys, "committed", False) else None
     if placed and len(placed.device_set) > 1:
-        return jax.jit(functools.partial(_fill.bind, **parameters))(keys, start)
+        with jax.disable_jit(False):
+            return jax.jit(functools.partial(_fill.bind, **parameters))(keys, start)
     return jax.device_put(_on_host(keys, start, **parameters), placed, may_alias=True)
 
 
+def _partitions(spec: Any) -> tuple[Any, ...]:
+    return tuple(spec.update(reduced=set(), unreduced=set()))
+
+
 def _abstract(keys: Any, start: Any, *, shape: Shape, dtype: Any, **_: Any) -> Any:
-    spec = PartitionSpec(*keys.sharding.spec[:-1], *[None] * len(shape))
+    spec = PartitionSpec(*_partitions(keys.sharding.spec)[: keys.ndim - 1], *[None] * len(shape))
     sharding = keys.sharding.update(spec=spec)
     return keys.update(shape=(*keys.shape[:-1], *shape), dtype=dtype, sharding=sharding)
 
 
-def _batched(operands: Any, axes: Any, **parameters: Any) -> tuple[Any, int]:
+def _batched(operands: Any, axes: Any, **parameters: Any) -> tuple[Any, int | None]:
     keys, start = operands
+    if axes[1] is not None:  # a cond with a batched predicate repeats every operand
+        start = start.max(axes[1], initial=0)
+    if axes[0] is None:
+        return _fill.bind(keys, start, **parameters), None
     return _fill.bind(jnp.moveaxis(keys, axes[0], 0), start, **parameters), 0
 
 
 def _shard_start(spec: Any, local: Shape) -> Any:
     """Return where this device's shard starts, inside a region that is mapped over devices."""
-    names = (*spec, *[None] * len(local))
+    names = (*_partitions(spec), *[None] * len(local))
     starts = [
         jax.lax.axis_index(name).astype(np.uint32) * np.uint32(extent) if name else 0
         for name, extent in zip(names, local, strict=False)
@@ -85,7 +90,11 @@ def _shard_start(spec: Any, local: Shape) -> Any:
 
 
 def _lower_for_cpu(context: Any, *operands: Any, recipe: Unkeyed, shape: Shape, dtype: Any) -> Any:
+    if not _compat.can_fill_in_place(context):
+        return _lower_through_host(context, *operands, recipe=recipe, shape=shape, dtype=dtype)
+
     def callback(_: Any, keys: Any, start: Any, out: Any) -> tuple[()]:
+        prefer_huge_pages(np.asarray(out).ctypes.data, np.asarray(out).nbytes)
         _run(np.asarray(out), keys, start, recipe)
         return ()
 
@@ -97,9 +106,10 @@ def _lower_for_cpu(context: Any, *operands: Any, recipe: Unkeyed, shape: Shape, 
         result = jax.ShapeDtypeStruct((*keys.shape[:-1], *local), dtype)
         return call(result, keys, start)
 
-    mapped = _compat.is_mapped_over_devices(context)
-    operation = in_place if mapped else _partitioned(in_place, context.avals_in[0].ndim - 1, shape)
-    return mlir.lower_fun(operation, multiple_results=False)(context, *operands)
+    if (partitioning := _compat.for_partitioning(context)) is None:
+        return mlir.lower_fun(in_place, multiple_results=False)(context, *operands)
+    operation = _partitioned(in_place, context.avals_in[0].ndim - 1, shape)
+    return mlir.lower_fun(operation, multiple_results=False)(partitioning, *operands)
 
 
 def _partitioned(in_place: Callable[..., Any], stacked: int, shape: Shape) -> Any:
@@ -119,7 +129,9 @@ def _partitioned(in_place: Callable[..., Any], stacked: int, shape: Shape) -> An
             with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
                 corner = jnp.array(corners, np.uint32)[jax.lax.axis_index("device")]
                 for axis in range(stacked):
-                    keys = keys.take(corner[axis] + np.arange(local[axis]), axis, mode="clip")
+                    keys = keys.take(
+                        corner[axis] + np.arange(local[axis], dtype=np.uint32), axis, mode="clip"
+                    )
                 return in_place(keys, start + corner[stacked:], local[stacked:])
 
         return mesh, own_part, sharding, (NamedSharding(mesh, PartitionSpec()),) * 2
@@ -127,9 +139,11 @@ def _partitioned(in_place: Callable[..., Any], stacked: int, shape: Shape) -> An
     stack, axes = (
         " ".join(f"{x}{i}" for i in range(n)) for x, n in [("s", stacked), ("a", len(shape))]
     )
+    replicated = NamedSharding(Mesh(jax.devices("cpu")[:1], "device"), PartitionSpec())
     operation: Any = custom_partitioning(lambda keys, start: in_place(keys, start))
     operation.def_partition(
         partition,
+        infer_sharding_from_operands=lambda *_: replicated,  # which only GSPMD asks for
         decode_shardings=False,
         sharding_rule=f"{stack} word, axis -> {stack} {axes}",
         need_replication_factors=("word", "axis"),
@@ -142,13 +156,12 @@ def _through_host(keys: Any, start: Any, **parameters: Any) -> Any:
     return jax.pure_callback(functools.partial(_on_host, **parameters), result, keys, start)
 
 
+_lower_through_host = mlir.lower_fun(_through_host, multiple_results=False)
+
 _fill.def_impl(_eager)
 _fill.def_abstract_eval(_abstract)
-_compat.lower_with_devices(_fill)  # as custom_partitioning does
 batching.primitive_batchers[_fill] = _batched
-mlir.register_lowering(
-    _fill, mlir.lower_fun(_through_host, multiple_results=False), cacheable=False
-)
+mlir.register_lowering(_fill, _lower_through_host, cacheable=False)
 mlir.register_lowering(_fill, _lower_for_cpu, platform="cpu", cacheable=False)
 
 
@@ -171,4 +184,5 @@ def fill(recipe: Unkeyed, key: Any, shape: Shape, dtype: Any, sharding: Any) -> 
         out_specs=sharding.spec,
         check_vma=False,
     )
-    return jax.jit(mapped)(key)
+    with jax.disable_jit(False):
+        return jax.jit(mapped)(key)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._private import UnsupportedVersionError, private
+from ._private import UnsupportedVersionError, private
 
 _private = functools.partial(private, "torch")
 _c = functools.partial(_private, "torch._C")

@@ -20,6 +20,7 @@ from ._compat import increment_versions
 CPU = torch.device("cpu")
 DTYPES = {format: getattr(torch, name) for name, format in FORMATS.items()}
 FORMAT_OF = {dtype: format for format, dtype in DTYPES.items()}
+_HUGE_PAGE = 2 << 20
 _SERIAL_VALUES = 2**15 - 1  # torch copies more than this with OpenMP, which hangs after a fork
 
 
@@ -38,6 +39,12 @@ def with_index(device: Any) -> torch.device:
 
 def new_memory(nbytes: int, device: Any = CPU) -> torch.UntypedStorage:
     return torch.empty(nbytes, dtype=torch.uint8, device=device).untyped_storage()
+
+
+def _is_own_memory(tensor: Tensor) -> bool:
+    """Return whether torch allocated the memory, unlike a mapped file's, and the view has no gaps."""
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return last < tensor.numel() and tensor.untyped_storage().resizable()
 
 
 @functools.cache
@@ -71,6 +78,8 @@ class TensorTarget(Target):
         if self.direct:
             memory = tensor.data_ptr(), self.shape, tensor.stride(), self.format.size, False
             if tensor.is_cpu:
+                if tensor.nbytes >= _HUGE_PAGE and _is_own_memory(tensor):
+                    binding.prefer_huge_pages(memory[0], tensor.nbytes)
                 return binding.fill(plan, key, memory, whole, start, threads)
             if tensor.is_cuda and (launch := _cuda_launcher()):
                 device = tensor.get_device()

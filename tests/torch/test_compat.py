@@ -26,11 +26,6 @@ from .support import fake_rank
             "del torch.nn.init._no_grad_trunc_normal_",
             "import initfast.torch as i; i.fast_init().__enter__()",
         ),
-        (
-            "jax",
-            "del jax._src.dispatch.prim_requires_devices_during_lowering",
-            "import initfast.jax",
-        ),
     ],
 )
 def test_a_missing_name_is_an_error_that_gives_the_version(framework, removal, use):

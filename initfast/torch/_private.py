@@ -1,4 +1,4 @@
-"""Looks up a framework's private names, for the adapters' `_compat` modules."""
+"""Looks up the private names of torch and its libraries, for `_compat`."""
 
 import importlib
 import operator
