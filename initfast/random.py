@@ -130,17 +130,17 @@ class Generator(np.random.Generator):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.bit_generator,)
 
-    def random(self, size: Any = None, dtype: DTypeLike = np.float64, out: Any = None) -> Any:  # type: ignore[override]
+    def random(self, size: Any = None, dtype: DTypeLike = np.float64, out: Any = None) -> Any:
         """Draw uniformly from between 0 and 1."""
         return _standard(self, "random", _STANDARD["uniform"], size, dtype, out)
 
     def standard_normal(
         self, size: Any = None, dtype: DTypeLike = np.float64, out: Any = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         """Draw from N(0, 1)."""
         return _standard(self, "standard_normal", _STANDARD["normal"], size, dtype, out)
 
-    def uniform(  # type: ignore[override]
+    def uniform(
         self,
         low: ArrayLike = 0.0,
         high: ArrayLike = 1.0,
@@ -149,10 +149,10 @@ class Generator(np.random.Generator):
         dtype: Any = None,
         out: Any = None,
     ) -> Any:
-        """Draw uniformly from between the bounds. `dtype` and `out` are as in `initfast.uniform`."""
+        """Draw from between the bounds. `dtype` and `out` are as in `initfast.uniform`."""
         return _two_parameters(self, "uniform", low, high, size, dtype, out)
 
-    def normal(  # type: ignore[override]
+    def normal(
         self,
         loc: ArrayLike = 0.0,
         scale: ArrayLike = 1.0,

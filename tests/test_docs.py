@@ -10,6 +10,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 import initfast
 import initfast.jax
@@ -19,7 +20,13 @@ from .support import LOOPBACK, ROOT, run_python
 
 MODULES = [m.name for m in pkgutil.walk_packages(initfast.__path__, "initfast.")]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-ONE_RANK = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+ONE_RANK = {
+    "RANK": "0",
+    "LOCAL_RANK": "0",
+    "WORLD_SIZE": "1",
+    "MASTER_ADDR": "127.0.0.1",
+    "MASTER_PORT": "0",
+}
 
 
 def snippets(page):
@@ -29,7 +36,10 @@ def snippets(page):
 def test_docstring_examples():
     os.environ.setdefault("KERAS_BACKEND", "jax")
     names = {"initfast": initfast, "np": np, "torch": torch}
-    modules = [initfast, *(importlib.import_module(name) for name in MODULES if "cuda" not in name)]
+    modules = [
+        initfast,
+        *(importlib.import_module(name) for name in MODULES if not re.search("cuda|cupy", name)),
+    ]
     results = [doctest.testmod(module, extraglobs=names) for module in modules]
     written = sum(path.read_text().count(">>> ") for path in ROOT.glob("initfast/**/*.py"))
     assert sum(result.attempted for result in results) == written
@@ -51,7 +61,12 @@ def test_public_names_have_docstrings():
     ],
 )
 def test_manual_snippets(page, tmp_path):
-    environment = os.environ | LOOPBACK | ONE_RANK | {"MPLBACKEND": "agg", "KERAS_BACKEND": "jax"}
+    environment = (
+        os.environ
+        | LOOPBACK
+        | ONE_RANK
+        | {"MPLBACKEND": "agg", "KERAS_BACKEND": "jax", "DS_ACCELERATOR": "cpu"}
+    )
     output = run_python(snippets(page) + "print('reached the end')", cwd=tmp_path, env=environment)
     assert output.endswith("reached the end\n")
 
@@ -60,3 +75,16 @@ def test_links_lead_somewhere():
     for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_classic_lines_and_their_translations_agree():
+    rows = re.findall(
+        r"^\| `(np\..*)` \| `(.*)` \|$", (ROOT / "docs/numpy.md").read_text(), re.MULTILINE
+    )
+    names = {"np": np, "initfast": initfast, "n_in": 900, "n_out": 300}
+    assert len(rows) == 6
+    for line, translation in rows:
+        np.random.seed(0)  # noqa: NPY002
+        theirs, ours = eval(line, names), eval(translation[:-1] + ", rng=np.random)", names)
+        assert ours.shape == theirs.shape
+        assert stats.ks_2samp(ours.ravel(), theirs.ravel()).pvalue > 1e-3

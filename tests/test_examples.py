@@ -67,3 +67,8 @@ def test_training_does_not_depend_on_the_number_of_ranks():
     one = losses(1)
     assert one[-1] < one[0] - 1
     assert losses(3) == pytest.approx(one, abs=2e-3)
+
+
+def test_find_a_fault(tmp_path):
+    output = output_of("examples/find_a_fault.py", tmp_path / "picture.png")
+    assert "0.02 to 20" in output and "exploding at transformer.h.5.mlp.c_fc" in output

@@ -1,17 +1,19 @@
 """Time initfast beside the installed peers, and print Markdown tables."""
 
 import argparse
+import os
 
 import initfast
 
-from . import core
+from . import core, drop_ins
 from .table import heading, installed
 
-suites = [core]
+os.environ.setdefault("KERAS_BACKEND", "jax")
+suites = [core, drop_ins]
 if torch := installed("torch"):
-    from . import cuda, pytorch, width
+    from . import cuda, models, pytorch, width
 
-    suites += [pytorch, width, *[cuda] * torch.cuda.is_available()]
+    suites += [pytorch, models, width, *[cuda] * torch.cuda.is_available()]
 if installed("jax"):
     from . import jax_flax
 

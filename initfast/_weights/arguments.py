@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Collection, Sequence, Sized
+from collections.abc import Collection, Sequence
 from typing import Any, SupportsIndex
 
 Shape = tuple[int, ...]
@@ -106,7 +106,7 @@ def shape(value: Any, name: str = "size") -> Shape:
             f"{name} must be a shape, not an array; to fill an array, pass it as out=, "
             "as in initfast.xavier_uniform(out=array)"
         )
-    if isinstance(value, Sized) and getattr(value, "ndim", 1) and len(value) > MAX_AXES:
+    if (isinstance(value, Sequence) or has_axes(value)) and len(value) > MAX_AXES:
         raise ValueError(f"{name} must be a shape of at most {MAX_AXES} axes, but has {len(value)}")
     extents = integers(value, f"each extent of {name}", 0)
     if math.prod(filter(None, extents)) > MAX_ELEMENTS:

@@ -122,7 +122,7 @@ def key_of(rng: Any, name: str = "rng") -> Key:
         if type(rng) is int:
             return _integer_key(rng)
         if isinstance(rng, ModuleType) and rng.__name__ in ("numpy.random", "initfast.random"):
-            generator = np.random.get_bit_generator()
+            generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
         else:
             generator = np.random.default_rng(rng).bit_generator
     except (TypeError, ValueError) as error:

@@ -172,7 +172,8 @@ def defer(
     build : callable
         Returns the model.
     seed : int
-        As in `fast_init`; by name, anything that `initfast.Key` takes. Every rank must pass the same.
+        As in `fast_init`, or by name anything that `initfast.Key` takes.
+        Every rank must pass the same.
     keys : "order" or "name"
         By name, a tensor's values depend on the seed, its name and its own initialization alone, so
         that adding a layer changes no other. `build` then cannot read random values.

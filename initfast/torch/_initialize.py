@@ -28,9 +28,8 @@ def _meta_as_deferred(members: list[Held], device: Any, build: logs.Build) -> It
     undo: list[tuple[Tensor, Tensor, Tensor]] = []
     with _compat.plainly():
         for held in members:
-            own_device = (
-                held.tensor.device_mesh.device_type if _compat.is_dtensor(held.tensor) else CPU
-            )  # type: ignore[attr-defined]
+            mesh = getattr(held.tensor, "device_mesh", None)
+            own_device = CPU if mesh is None else mesh.device_type
             for inner in (each for each in _compat.inner_tensors(held.tensor) if each.is_meta):
                 geometry, meta = Geometry.of(inner), inner.untyped_storage()
                 if meta not in storages:
@@ -95,8 +94,8 @@ def _apply_function(rule: Rule, naming: Naming, names: dict[Tensor, Named]) -> N
             has_written |= named.was_written or own != storages or not tensor.numel()
     if not has_written:
         raise ValueError(
-            f"the action for {_rules.label(rule.selector)} wrote nothing. It must change the tensor "
-            "in place, as w.mul_(2) does and w * 2 does not."
+            f"the action for {_rules.label(rule.selector)} wrote nothing. It must change the "
+            "tensor in place, as w.mul_(2) does and w * 2 does not."
         )
 
 
@@ -132,8 +131,8 @@ def _apply_own_code(
     was_replaced = any(each.untyped_storage() not in naming.by_storage for each in inner)
     if not (was_replaced or any(named.was_written for named in names.values())):
         raise ValueError(
-            f"{getattr(code, '__qualname__', code)} wrote none of the model's tensors. (A transformers "
-            "model's init_weights skips what it has already initialized.)"
+            f"{getattr(code, '__qualname__', code)} wrote none of the model's tensors. (A "
+            "transformers model's init_weights skips what it has already initialized.)"
         )
 
 

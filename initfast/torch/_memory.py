@@ -42,7 +42,7 @@ def new_memory(nbytes: int, device: Any = CPU) -> torch.UntypedStorage:
 
 
 def _is_own_memory(tensor: Tensor) -> bool:
-    """Return whether torch allocated the memory, unlike a mapped file's, and the view has no gaps."""
+    """Return whether the view has no gaps, and its memory is torch's and not a mapped file."""
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return last < tensor.numel() and tensor.untyped_storage().resizable()
 

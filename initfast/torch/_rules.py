@@ -1,4 +1,4 @@
-"""Which tensors each rule selects, and how it acts on them. Every error here comes before a write."""
+"""Which tensors each rule selects, and how it acts. Every error here comes before a write."""
 
 import difflib
 import fnmatch
@@ -6,8 +6,9 @@ import functools
 import inspect
 import re
 import types
+import typing
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -78,7 +79,7 @@ class _Model:
         if isinstance(selector, tuple | types.UnionType):
             return [
                 held
-                for each in getattr(selector, "__args__", selector)
+                for each in typing.get_args(selector) or cast(Any, selector)
                 for held in self.select(each)
             ]
         if isinstance(selector, str):
@@ -102,15 +103,15 @@ class _Model:
             )
         if computed:
             raise ValueError(
-                f"the rule for {label(selector)} selects {computed[0]}, which is computed from other "
-                "parameters, as under weight norm. Initialize the layer before parametrizing it, "
-                "or select those parameters by name."
+                f"the rule for {label(selector)} selects {computed[0]}, which is computed from "
+                "other parameters, as under weight norm. Initialize the layer before "
+                "parametrizing it, or select those parameters by name."
             )
         return selected
 
     def nearest(self, selector: Any) -> str:
         if isinstance(selector, str):
-            # Each name's ending is compared too, since a pattern's start is usually a wildcard.
+            # Endings are compared too, since a pattern usually starts with a wildcard.
             wanted, length = selector.strip("*."), selector.strip("*.").count(".") + 1
             names = {held.name: held.name for held in self.members[:5000]}
             names |= {".".join(name.split(".")[-length:]): name for name in reversed(names)}
@@ -126,8 +127,8 @@ def _options(action: Any, core: Any, held: Held) -> dict[str, Any]:
         return {}
     if (layout := _layers.layout_of(held)) is None:
         raise ValueError(
-            f"{held.name} has shape {whole_shape(held.tensor)}, and initfast does not know which axes "
-            f"of a {type(held.owner).__name__} are its inputs. Give the rule a layout=, as in "
+            f"{held.name} has shape {whole_shape(held.tensor)}, and initfast does not know which "
+            f"axes of a {type(held.owner).__name__} are its inputs. Give the rule a layout=, as in "
             f"functools.partial(initfast.{core.__name__}, layout=initfast.Layout(...))."
         )
     # To the orthogonal schemes, an embedding is the matrix that it looks like.

@@ -77,7 +77,8 @@ def _sample(op: Op, args: Any, kwargs: Any, key: Key, changed: list[Tensor]) -> 
     stand_ins: list[tuple[Tensor, Tensor]] = []
     involved = [log for log in map(log_of, tensors_in((args, kwargs))) if log]
     build: Any = operations.running_build(involved)
-    result = operations.record(op, *mapped(deferred, Tensor, (args, kwargs)), key=key)
+    args, kwargs = mapped(deferred, Tensor, (args, kwargs))
+    result = operations.record(op, args, kwargs, key)
     if result is NotImplemented:
         raise RuntimeError(f"{op} cannot be keyed by name; pass it a generator of your own")
     for tensor, stand_in in stand_ins:

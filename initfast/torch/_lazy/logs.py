@@ -34,7 +34,7 @@ _lock = threading.RLock()  # threads may write different parts of one storage
 
 
 class Build:
-    """One call of `defer` or `initialize`. It keeps its hooks in place as long as any of its storages lives."""
+    """One call of `defer` or `initialize`. Its hooks stay while any of its storages lives."""
 
     def __init__(self, hooks: contextlib.ExitStack, naming: Naming | None) -> None:
         self.naming = naming  # if keys go by name

@@ -47,7 +47,7 @@ def _span(numbers: Sequence[float | None]) -> str:
     if not known or any(map(math.isnan, known)):
         return "nan" if known else ""
     is_close = known[-1] - known[0] <= 0.2 * max(map(abs, known))
-    return figure(known[len(known) // 2]) if is_close else f"{known[0]:.2g} to {known[-1]:.2g}"
+    return figure(known[len(known) // 2]) if is_close else f"{known[0]:.3g} to {known[-1]:.3g}"
 
 
 def _folded_name(names: list[str]) -> str:
@@ -213,15 +213,15 @@ class _Surveyed(NamedTuple):
 
 
 _REMEDY = "Draw them again with initfast.torch.initialize, which keys each tensor by its name."
-_MESSAGES: dict[str, str] = {
+_MESSAGES = {
     "unwritten": "nothing has written all of {}. They come from torch.empty or the meta device; "
     "initialize or load them.",
-    "not_finite": "{} hold NaN or infinity. Memory from torch.empty or to_empty may never have been "
-    "initialized, or a scale may overflow the dtype; initialize them again.",
+    "not_finite": "NaN or infinity in {}. Memory from torch.empty or to_empty may never have "
+    "been initialized, or a scale may overflow the dtype; initialize them again.",
     "symmetric": "the units of {} start alike, so they may never learn different things. "
     + _REMEDY,
-    "copies": "{} have the same random values, as after copy.deepcopy of one layer or a seed that is "
-    "set twice. Tie them if that is meant. " + _REMEDY,
+    "copies": "{} have the same random values, as after copy.deepcopy of one layer or a seed "
+    "that is set twice. Tie them if that is meant. " + _REMEDY,
     "shards": "the shards of {} have the same random values, as when equally seeded ranks each "
     "sample a local tensor. " + _REMEDY,
     "replicas_differ": "the ranks that replicate {} hold different values, as when each has a seed "

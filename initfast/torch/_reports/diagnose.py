@@ -182,10 +182,9 @@ def _advice(
         return f"{trouble.cause}, with batch norm in eval mode; call model.train() first", {}
     if not rules:
         return f"{trouble.cause}; this network needs skip connections or less depth", {}
-    spelled = [
-        f"{'nn.' + key.__name__ if isinstance(key, type) else repr(key)}: initfast.{action.__name__}"
-        for key, action in rules.items()
-    ]
+    keys = (f"nn.{key.__name__}" if isinstance(key, type) else repr(key) for key in rules)
+    actions = (f"initfast.{action.__name__}" for action in rules.values())
+    spelled = map(": ".join, zip(keys, actions, strict=True))
     text = f"{{{', '.join(spelled)}}}" if len(rules) <= 4 else "diagnosis.rules"
     return f"{trouble.cause}; try initfast.torch.initialize(model, {text}, seed=0)", rules
 

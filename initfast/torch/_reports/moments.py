@@ -172,7 +172,7 @@ def _of_steps(recipe: Edited, box: Box, first_source: Source | None = None) -> A
         return Account(None, None, words, source)
     return Account(
         *Moments.pooled(Moments(n, *account[:2]) for n, account in present)[1:], words, source
-    )  # type: ignore[arg-type]
+    )
 
 
 def is_small(view: View) -> bool:

@@ -58,7 +58,7 @@ def _looks_random(sample: Tensor) -> bool:
 
 def _are_alike(units: Tensor) -> bool:
     """Return whether, of the rows that are not zero, half or more repeat another."""
-    screen = _bits(units[(slice(None), *[0] * (units.ndim - 1))]).cpu().numpy()
+    screen = _bits(units[(slice(None),) + (0,) * (units.ndim - 1)]).cpu().numpy()
     if len(set(screen.ravel().tolist())) > len(units) / 2 * (screen.size // len(units)):
         return False
     digests = []
@@ -154,15 +154,10 @@ def _own_parts(held: Held, parts: list[tuple[Box, Tensor]]) -> list[PartSurvey]:
 def _readable_parts(tensor: Tensor) -> list[tuple[Box, Tensor]]:
     parts = []
     for box, values in held_parts(tensor):
-        if _compat.is_wrapper(values):  # as a quantized weight is; its main tensor stands for it
-            values = next(
-                (each for each in _compat.inner_tensors(values) if each.shape == box.shape), None
-            )
-        elif values.layout is not torch.strided:
-            values = None
-        elif values.is_quantized:
-            values = values.dequantize()
-        parts += [(box, values)] if values is not None and box.size else []
+        # Of a wrapper, such as a float8 weight, the inner tensor of its own shape stands for it.
+        inner = (each for each in _compat.inner_tensors(values) if each.shape == box.shape)
+        if (main := next(inner, None)) is not None and main.layout is torch.strided and box.size:
+            parts.append((box, main.dequantize() if main.is_quantized else main))
     return parts
 
 
@@ -175,7 +170,7 @@ def _groups(tensor: Any) -> tuple[Any, ...]:
 
 
 def survey(members: list[Held]) -> list[list[PartSurvey]]:
-    """Return every rank's parts of each tensor. Only these few figures travel, once for each mesh."""
+    """Return every rank's parts of each tensor. Only these figures travel, once for each mesh."""
     readable = [_readable_parts(held.tensor) for held in members]
     try:
         with _compat.plainly():
