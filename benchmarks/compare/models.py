@@ -30,9 +30,8 @@ def _beside_stock(names: list[str]) -> None:
                 ratios[route].append(times["torch"] / times[route])
     for route, found in ratios.items():
         if found:
-            print(
-                f"| {route}: geometric mean, and worst | | | | {statistics.geometric_mean(found):.2f}x, {min(found):.2f}x |"
-            )
+            mean, worst = statistics.geometric_mean(found), min(found)
+            print(f"| {route}: geometric mean, and worst | | | | {mean:.2f}x, {worst:.2f}x |")
 
 
 def architectures() -> None:

@@ -12,12 +12,16 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._compat import HookPoint
+import torch
+
+from ._compat import NEW_PROCESS_GROUP, HookPoint
 
 Function = Callable[..., Any]
 Hook = Callable[[], contextlib.AbstractContextManager[Any]]
 
 _lock = threading.RLock()
+# Many programs import these and shard nothing, so their hooks also wait for a process group.
+_DISTRIBUTED = "torch.distributed.tensor", "deepspeed"
 
 
 @contextlib.contextmanager
@@ -64,6 +68,16 @@ def _diverted(point: HookPoint, wrapper: Function) -> Iterator[None]:
         function.__code__, function.__kwdefaults__ = code, keywords
 
 
+def _install_waiting(is_imported: Callable[[str], bool]) -> None:
+    for hooks in [each for each in sys.meta_path if isinstance(each, Hooks)]:
+        hooks._install(is_imported)
+
+
+def _after_a_process_group(original: Function, *args: Any) -> None:
+    original(*args)
+    _install_waiting(sys.modules.__contains__)
+
+
 class Hooks(importlib.abc.MetaPathFinder):
     """A set of hooks, in place while anyone is inside it. Each waits for its module's import."""
 
@@ -72,6 +86,7 @@ class Hooks(importlib.abc.MetaPathFinder):
         self._waiting: list[tuple[str, Hook]] = []
         self._users = 0
         self._undo = contextlib.ExitStack()
+        self.wraps(NEW_PROCESS_GROUP)(_after_a_process_group)
 
     def add(self, module: str, hook: Hook) -> None:
         self._hooks.append((module, hook))
@@ -88,9 +103,15 @@ class Hooks(importlib.abc.MetaPathFinder):
         self.add(point.module, functools.partial(how, point, wrapper))
         return wrapper
 
-    def _install(self, is_ready: Callable[[str], bool]) -> None:
+    def _install(self, is_imported: Callable[[str], bool]) -> None:
         with _lock:
-            for entry in [entry for entry in self._waiting if is_ready(entry[0])]:
+            is_alone = not (torch.distributed.is_available() and torch.distributed.is_initialized())
+            ready = [
+                (module, hook)
+                for module, hook in self._waiting
+                if is_imported(module) and not (is_alone and module.startswith(_DISTRIBUTED))
+            ]
+            for entry in ready:
                 self._waiting.remove(entry)
                 self._undo.enter_context(entry[1]())
 
@@ -104,8 +125,7 @@ class Hooks(importlib.abc.MetaPathFinder):
 
             def run_and_hook(module: types.ModuleType) -> None:
                 run(module)
-                for hooks in [each for each in sys.meta_path if isinstance(each, Hooks)]:
-                    hooks._install(module.__name__.__eq__)
+                _install_waiting(module.__name__.__eq__)
 
             spec.loader.exec_module = run_and_hook
         return spec

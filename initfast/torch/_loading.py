@@ -37,10 +37,14 @@ def _have_equal_values(first: Tensor, second: Tensor) -> bool:
     )
 
 
-def restore_ties(module: nn.Module) -> None:
-    for held in list(held_tensors(module, attributes=False)):
+def restore_ties(module: nn.Module) -> list[Held]:
+    """Give each owner of a tied tensor what was loaded in its place, and return all the tensors."""
+    members = list(held_tensors(module))
+    for number, held in enumerate(members):
         if (loaded := vars(held.tensor).get(_LOADED_IN_ITS_PLACE)) is not None:
             setattr(held.owner, held.attribute, loaded)
+            members[number] = held._replace(tensor=loaded)
+    return members
 
 
 @deferral_hooks.wraps(HookPoint("torch", "nn.Module.load_state_dict"))

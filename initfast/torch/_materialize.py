@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, UntypedStorage, nn
 
 from .._weights import arguments
 from . import _compat
@@ -48,7 +48,8 @@ def is_unwritten(tensor: Tensor) -> bool:
     """Return whether a deferred tensor has values that nothing wrote. Call it `plainly`."""
     for inner in _compat.inner_tensors(tensor):
         log = logs.log_of(inner)
-        if log and (log.memory is None or log.is_poisoned) and holes.has_any(logs.view_of(inner)):
+        is_suspect = log and (log.contents.has_holes if log.memory is None else log.is_poisoned)
+        if is_suspect and holes.has_any(logs.view_of(inner)):
             return True
     return False
 
@@ -72,29 +73,40 @@ def check_complete(members: list[Held], unwritten: Any) -> None:
 
 def _allocate(log: Log, tensors: list[Tensor], device: torch.device) -> None:
     """Give real memory to the tensors over one storage."""
-    geometry, own_device = Geometry.of(tensors[0]), tensors[0].device
-    # A shard may be a view of a whole weight, which must not be allocated.
-    is_small_part = (
-        2 * geometry.nbytes + _SPARE_BYTES < log.contents.nbytes and not geometry.may_overlap
-    )
-    if log.memory is None and is_small_part and all(Geometry.of(t) == geometry for t in tensors):
-        compact = torch.empty_like(geometry.on_meta(), device=device)
-        replay.write(View(log.contents, geometry), compact)
-        for tensor in tensors:
-            logs.become(tensor, compact)
-        return
-    if log.memory is None:
-        memory = replay.whole_storage(log.contents, log.dtype, device, replay.ZEROS)
+    geometry, nbytes = Geometry.of(tensors[0]), log.contents.nbytes
+    stays = device == tensors[0].device
+    is_one_view = all(Geometry.of(each) == geometry for each in tensors[1:])
+    is_all = geometry.covers(nbytes) and not geometry.offset
+    # A shard may be a small view of a whole weight, which must not be allocated.
+    is_small_part = not is_all and 2 * geometry.nbytes + _SPARE_BYTES < nbytes
+    if (
+        log.memory is None
+        and is_one_view
+        and (is_all or is_small_part)
+        and not geometry.may_overlap
+    ):
+        own = geometry if is_all else Geometry.of(torch.empty_like(geometry.on_meta()))
+        values = torch.empty_strided(own.shape, own.strides, dtype=own.dtype, device=device)
+        replay.write(View(log.contents, geometry), values)
+        memory, views = values.untyped_storage(), [values] * len(tensors)
+        stays = stays and is_all
     else:
-        for tensor in tensors if log.is_poisoned else ():
-            values = logs.real_view(tensor)
-            values[logs.is_poison(values)] = 0
-        memory = Geometry.flat(log.memory.nbytes()).over(log.memory).to(device).untyped_storage()
-    if device == own_device:  # other views of the storage, as in a state dict, share the memory
+        memory = _whole_memory(log, tensors, device)
+        views = [Geometry.of(tensor).over(memory) for tensor in tensors]
+    if stays:  # other views of the storage, as in a state dict, share the memory
         log.use_memory(memory)
         log.is_poisoned = log.is_waiting = False
-    for tensor in tensors:
-        logs.become(tensor, Geometry.of(tensor).over(memory))
+    for tensor, view in zip(tensors, views, strict=True):
+        logs.become(tensor, view)
+
+
+def _whole_memory(log: Log, tensors: list[Tensor], device: torch.device) -> UntypedStorage:
+    if log.memory is None:
+        return replay.whole_storage(log.contents, log.dtype, device, replay.ZEROS)
+    for tensor in tensors if log.is_poisoned else ():
+        values = logs.real_view(tensor)
+        values[logs.is_poison(values)] = 0
+    return Geometry.flat(log.memory.nbytes()).over(log.memory).to(device).untyped_storage()
 
 
 def checked_device(device: Any) -> torch.device | None:
@@ -127,9 +139,8 @@ def materialize(
     """
     check_module(module, "module")
     chosen = checked_device(device)
-    restore_ties(module)
     with torch.inference_mode(False), _compat.plainly():
-        members = list(held_tensors(module))
+        members = restore_ties(module)
         check_complete(members, unwritten)
         storages: dict[Log, dict[int, Tensor]] = {}
         registered, wrappers = set(), []
@@ -137,8 +148,10 @@ def materialize(
             for tensor in _compat.inner_tensors(held.tensor):
                 if log := logs.log_of(tensor):
                     storages.setdefault(log, {})[id(tensor)] = tensor
-                    registered |= set() if held.is_attribute else {log}
-                    wrappers += [] if tensor is held.tensor else [held.tensor]
+                    if not held.is_attribute:  # a plain attribute keeps its device, as under `to`
+                        registered.add(log)
+                    if tensor is not held.tensor:
+                        wrappers.append(held.tensor)
         try:
             for log in list(storages):
                 tensors = list(storages.pop(log).values())

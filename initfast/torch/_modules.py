@@ -1,13 +1,18 @@
 """The tensors that a module holds, with their names and owners."""
 
+import collections
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
 from torch import Tensor, nn
+from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 
 from . import _compat
 
 Model = TypeVar("Model", bound=nn.Module)
+
+# Most modules have attributes of these types alone, which is quick to rule out.
+_NOT_TENSORS = {type(None), bool, int, float, str, tuple, set, dict, collections.OrderedDict}
 
 
 class Held(NamedTuple):
@@ -46,11 +51,14 @@ def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
     """Yield the parameters and buffers, in the order of a state dict, and plain attributes."""
     for path, owner in named_layers(model):
         parameters, buffers = _compat.own_tensors(owner)
-        groups = [("parameter", parameters), ("buffer", buffers)]
-        for kind, members in [*groups, ("attribute", vars(owner))] if attributes else groups:
+        for kind, members in ("parameter", parameters), ("buffer", buffers):
             for attribute, value in members.items():
-                if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
+                if value is not None and not isinstance(value, UninitializedTensorMixin):
                     yield Held(path, owner, attribute, value, kind)
+        if attributes and not _NOT_TENSORS.issuperset(map(type, vars(owner).values())):
+            for attribute, value in vars(owner).items():
+                if isinstance(value, Tensor) and not isinstance(value, UninitializedTensorMixin):
+                    yield Held(path, owner, attribute, value, "attribute")
 
 
 def check_module(model: object, name: str = "model") -> None:

@@ -20,7 +20,7 @@ from . import _compat
 from ._lazy import logs, replay
 from ._loading import restore_ties
 from ._materialize import check_complete
-from ._modules import check_module, held_tensors
+from ._modules import check_module
 
 _INDEX = "model.safetensors.index.json"
 _CHECKPOINT_FILES = [
@@ -159,9 +159,9 @@ def save(
         raise ImportError("initfast.torch.save needs initfast[save]") from error
 
     check_module(model)
-    restore_ties(model)
+    members = restore_ties(model)
     with _compat.plainly():
-        check_complete(list(held_tensors(model)), "error")
+        check_complete(members, "error")
     tensors = _checkpoint_tensors(model)
     split = split_into_shards(
         tensors,

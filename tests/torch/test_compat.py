@@ -6,7 +6,7 @@ from torch.distributed import tensor as dtensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import initfast.torch as init
-from initfast.torch import _compat
+from initfast.torch._compat import dispatch
 
 from ..support import run_python
 from .support import fake_rank
@@ -45,26 +45,26 @@ def test_a_missing_name_is_an_error_that_gives_the_version(framework, removal, u
 def test_torch_has_no_kernels_for_our_keys():
     output = run_python("""
         import torch
-        from initfast.torch import _compat as c
+        from initfast.torch._compat import dispatch
         import torch._dynamo, torch.distributed.tensor
-        for key in c.SAMPLING, c.BUILDING, c.RECORDING:
-            print(len(c.operators_with_kernels(key)))
-            print(torch._C._dispatch_has_backend_fallback(c._key(key)))
+        for key in dispatch.SAMPLING, dispatch.BUILDING, dispatch.RECORDING:
+            print(len(dispatch.operators_with_kernels(key)))
+            print(torch._C._dispatch_has_backend_fallback(dispatch._key(key)))
     """)
     assert output.split() == ["0", "False"] * 3
 
 
 def test_the_keys_are_in_the_order_that_we_rely_on():
     order = [
-        _compat.RECORDING,
+        dispatch.RECORDING,
         "BackendSelect",
         "Python",
         "AutocastCPU",
-        _compat.BUILDING,
+        dispatch.BUILDING,
         "PythonTLSSnapshot",
-        _compat.SAMPLING,
+        dispatch.SAMPLING,
     ]
-    numbers = [int(_compat._key(name)) for name in order]
+    numbers = [int(dispatch._key(name)) for name in order]
     assert numbers == sorted(numbers)
 
 

@@ -26,7 +26,8 @@ def active(*tensors: Tensor) -> Naming | None:
     """Return the naming of this thread's build, or of the one that a worker thread helps."""
     if logs.thread.build:
         return logs.thread.build.naming
-    involved = [log for tensor in tensors for log in logs.logs_of(tensor)]
+    with _compat.no_torch_function():
+        involved = [log for tensor in tensors for log in logs.logs_of(tensor)]
     build = operations.running_build(involved)
     return build.naming if build else None
 

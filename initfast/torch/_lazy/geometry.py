@@ -10,6 +10,7 @@ from torch import Tensor, UntypedStorage
 
 from ..._weights.arguments import Shape
 from ..._weights.boxes import Box
+from .._compat import set_storage
 
 
 class Geometry(NamedTuple):
@@ -22,7 +23,8 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Geometry":
-        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
+        fields = tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+        return tuple.__new__(cls, fields)  # twice as quick as the constructor
 
     @classmethod
     def contiguous(cls, dtype: torch.dtype, shape: Shape) -> "Geometry":
@@ -69,7 +71,7 @@ class Geometry(NamedTuple):
 
     def over(self, storage: UntypedStorage) -> Tensor:
         empty = torch.empty(0, dtype=self.dtype, device=storage.device)
-        return empty.set_(storage, self.offset, self.shape, self.strides)
+        return set_storage(empty, storage, self.offset, self.shape, self.strides)  # type: ignore[no-any-return]
 
 
 class Axis(NamedTuple):

@@ -98,20 +98,21 @@ class Written(Contents):
     __slots__ = ("computes", "geometry", "previous", "source")
 
     def __init__(self, previous: Contents, geometry: Geometry, source: View | Elementwise) -> None:
-        copied = source.contents if isinstance(source, View) else None
         reads = isinstance(source, Elementwise) and source.reads
         overwrites_all = not reads and geometry.covers(previous.nbytes)
-        if overwrites_all and not isinstance(previous, Blank):
+        if overwrites_all and type(previous) is not Blank:
             previous = Blank(previous.nbytes)
-        steps, has_holes = previous.steps + 1, previous.has_holes and not overwrites_all
-        is_random = previous.is_random
-        if copied is not None:
-            steps += copied.steps if copied.steps <= FEW_STEPS else math.inf
-            has_holes, is_random = has_holes or copied.has_holes, is_random or copied.is_random
-        super().__init__(previous.nbytes, steps, has_holes, is_random)
+        has_holes = previous.has_holes and not overwrites_all
+        super().__init__(previous.nbytes, previous.steps + 1, has_holes, previous.is_random)
         self.previous, self.geometry, self.source = previous, geometry, source
         # An accelerator's arithmetic may round differently from the CPU's.
-        self.computes: bool = reads or any(computes(each) for each in (previous, copied))
+        self.computes: bool = reads or computes(previous)
+        if isinstance(source, View):
+            copied = source.contents
+            self.steps += copied.steps if copied.steps <= FEW_STEPS else math.inf
+            self.has_holes |= copied.has_holes
+            self.is_random |= copied.is_random
+            self.computes |= computes(copied)
 
     def inputs(self) -> list[Contents]:
         return [self.previous, *([self.source.contents] if isinstance(self.source, View) else [])]
@@ -124,7 +125,7 @@ class Written(Contents):
         return repr((self.geometry, op, exact)).encode()
 
 
-def computes(contents: Contents | None) -> bool:
+def computes(contents: Contents) -> bool:
     return isinstance(contents, Written) and contents.computes
 
 

@@ -131,9 +131,10 @@ def _write_for_real(out: Tensor, source: View | Elementwise) -> None:
 
 
 def log_of(tensor: Tensor) -> Log | None:
-    if tensor.layout is not torch.strided or not _compat.has_storage(tensor):
+    try:
+        return tensor.untyped_storage().__dict__.get(LOG)
+    except NotImplementedError:  # as a sparse tensor has none
         return None
-    return tensor.untyped_storage().__dict__.get(LOG)
 
 
 def is_waiting(tensor: Tensor) -> bool:
@@ -170,7 +171,8 @@ def new_tensor(
 def alias(storage: UntypedStorage, geometry: Geometry) -> Tensor:
     """Return a tensor over a deferred storage."""
     tensor = _compat.hollow_tensor((0,), (1,), geometry.dtype, storage.device)
-    return tensor.set_(storage, geometry.offset, geometry.shape, geometry.strides)
+    _compat.set_storage(tensor, storage, geometry.offset, geometry.shape, geometry.strides)
+    return tensor
 
 
 def over_real_memory(tensor: Tensor, build: Build) -> Tensor:

@@ -21,6 +21,7 @@ _UNDECLARED_VIEWS = {
     "_nested_view_from_buffer",
 }
 _BY_VALUE = {"resize_", "resize_as_", "set_", "lift_fresh"}  # views in name, which need a rule
+_ONLY_WRITE_THEMSELVES = {"aten::zero_", "aten::fill_.Scalar"}  # common, and safe in any layout
 _SPECIAL_LAYOUTS = [
     f"{layout}{device}"
     for layout in ("Sparse", "SparseCsr", "NestedTensor")
@@ -39,8 +40,7 @@ def _handle(op: Op, *args: Any, **kwargs: Any) -> Any:
         with _compat.without_our_keys():  # a fake tensor, on its way to a meta kernel
             return op(*args, **kwargs)
     build = logs.thread.build
-    with _compat.no_torch_function():
-        naming = build.naming if build else by_name.active(*tensors_in((args, kwargs)))
+    naming = build.naming if build else by_name.active(*tensors_in((args, kwargs)))
     if naming and operations.takes_a_generator(op) and _compat.is_inside_a_subclass():
         raise RuntimeError(
             f"{op} cannot be keyed by name on a sharded tensor, whose shards would be alike; "
@@ -142,7 +142,7 @@ def _kernels() -> tuple[_compat.Kernels, _compat.Kernels]:
             recording.add(name, functools.partial(_handle_named, name))
         if not has_tensors:
             building.add(name, functools.partial(_factory, name), with_keys=True)
-        elif name in special:
+        elif name in special and name not in _ONLY_WRITE_THEMSELVES:
             building.add(name, functools.partial(_beside_special_layouts, name))
     building.add(_compat.CAN_TAKE_DATA.name(), _can_take_data)
     return building, recording

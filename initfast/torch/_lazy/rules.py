@@ -34,11 +34,11 @@ def _rule(*ops: Op) -> Callable[[Rule], Rule]:
     return register
 
 
-def _writable_log(tensor: Tensor, geometry: Geometry) -> Log | None:
+def _writable_log(tensor: Tensor) -> Log | None:
     log = log_of(tensor)
     if log is None or log.memory is not None or tensor.is_conj() or tensor.is_neg():
         return None
-    return log if tensor.is_contiguous() or not geometry.may_overlap else None
+    return log if tensor.is_contiguous() or not Geometry.of(tensor).may_overlap else None
 
 
 # Allocation
@@ -46,14 +46,8 @@ def _writable_log(tensor: Tensor, geometry: Geometry) -> Log | None:
 _FILLED = {"empty": None, "zeros": 0, "ones": 1, "full": NotImplemented}  # the last takes its value
 
 
-def _filled(tensor: Tensor, log: Log, value: Any) -> Tensor:
-    if value is not None:
-        log.write(Geometry.of(tensor), _fill_change(tensor.dtype, value))
-    return tensor
-
-
 def _fill_change(dtype: torch.dtype, value: Any) -> Elementwise:
-    if type(value) is not int or value not in (0, 1):
+    if type(value) not in (int, float) or value not in (0, 1):
         torch.empty(2, dtype=dtype).fill_(value)  # an error belongs here, and not at the replay
     return Elementwise(Tensor.fill_, (value,), reads=False)
 
@@ -110,7 +104,10 @@ def _allocate(form: str, value: Any, op: Op, *args: Any, **options: Any) -> Any:
         tensor = _real(op, args, value, options)
         return tensor.zero_() if value is None and not geometry.may_overlap else tensor
     device = with_index(options.get("device") or (CPU if model is None else model.device))
-    return _filled(*logs.new_tensor(geometry, device, build or involved[0].build, is_weight), value)
+    tensor, log = logs.new_tensor(geometry, device, build or involved[0].build, is_weight)
+    if value is not None:
+        log.write(geometry, _fill_change(geometry.dtype, value))
+    return tensor
 
 
 def _real(op: Op, args: Any, value: Any, options: dict[str, Any]) -> Tensor:
@@ -166,11 +163,11 @@ def _copy_anew(op: Op, source: Tensor, **options: Any) -> Any:
 
 @_rule(aten.copy_.default)
 def _copy(op: Op, tensor: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
-    geometry = Geometry.of(tensor) if is_dense(tensor) else None
     if tensor.is_meta:
         return tensor
-    if geometry is None or not (log := _writable_log(tensor, geometry)) or not is_dense(source):
+    if (log := _writable_log(tensor)) is None or not is_dense(source):
         return NotImplemented
+    geometry = Geometry.of(tensor)
     contents, found = logs.view_of(source, tensor.dtype)
     if found.shape != geometry.shape:
         twin = found.on_meta().expand(geometry.shape)
@@ -221,8 +218,9 @@ def _scalars(values: Any) -> tuple[Any, ...] | None:
 
 @_rule(aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default)
 def _fill(op: Op, tensor: Tensor, *value: Any) -> Any:
-    if not is_dense(tensor) or not (log := _writable_log(tensor, geometry := Geometry.of(tensor))):
+    if (log := _writable_log(tensor)) is None:
         return NotImplemented
+    geometry = Geometry.of(tensor)
     if not value:
         log.write(geometry, _ZERO)
     elif isinstance(value[0], Tensor):
@@ -249,10 +247,10 @@ def _change(op: Op, tensor: Tensor, operands: Any, options: dict[str, Any]) -> E
 
 
 def _in_place(op: Op, tensor: Tensor, *operands: Any, **options: Any) -> Any:
-    log = _writable_log(tensor, geometry := Geometry.of(tensor))
+    log = _writable_log(tensor)
     if log is None or (change := _change(op, tensor, operands, options)) is None:
         return NotImplemented
-    log.write(geometry, change)
+    log.write(Geometry.of(tensor), change)
     return tensor
 
 

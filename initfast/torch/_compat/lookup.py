@@ -1,5 +1,6 @@
-"""Looks up the private names of torch and its libraries, for `_compat`."""
+"""Looks up the private names of torch and its libraries."""
 
+import functools
 import importlib
 import operator
 from typing import Any
@@ -22,5 +23,11 @@ def private(framework: str, owner: object, name: str) -> Any:
         found = importlib.import_module(owner) if isinstance(owner, str) else owner
         return operator.attrgetter(name)(found)
     except (AttributeError, ImportError) as error:
-        prefix = owner if isinstance(owner, str) else type(owner).__name__
+        prefix = (
+            owner if isinstance(owner, str) else getattr(owner, "__name__", type(owner).__name__)
+        )
         raise UnsupportedVersionError(framework, f"{prefix}.{name}") from error
+
+
+torch_private = functools.partial(private, "torch")
+torch_c = functools.partial(torch_private, "torch._C")
