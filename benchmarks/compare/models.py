@@ -135,6 +135,7 @@ def saving() -> None:
             os.sync()
             shutil.rmtree(folder)
 
+        in_a_new_folder(plain)  # the first writer would pay for growing the page cache
         ours = partial(init.save, model, folder, max_shard_size="500MB")
         row(
             "save",

@@ -58,7 +58,8 @@ def _looks_random(sample: Tensor) -> bool:
 
 def _are_alike(units: Tensor) -> bool:
     """Return whether, of the rows that are not zero, half or more repeat another."""
-    screen = _bits(units[(slice(None),) + (0,) * (units.ndim - 1)]).cpu().numpy()
+    # One value of each row usually settles it: the middle one, as a padding token's comes first.
+    screen = _bits(units[:, *(extent // 2 for extent in units.shape[1:])]).cpu().numpy()
     if len(set(screen.ravel().tolist())) > len(units) / 2 * (screen.size // len(units)):
         return False
     digests = []
