@@ -38,6 +38,11 @@ def is_gain(held: Held) -> bool:
     return held.is_parameter and held.attribute in _GAIN_NAMES and is_norm(held.owner)
 
 
+def is_table_of_gains(held: Held) -> bool:
+    """Return whether an embedding holds a conditional norm's gains, one row for each class."""
+    return held.path.rpartition(".")[2] in _GAIN_NAMES
+
+
 def _is_named_as_a_matrix(layer: nn.Module, attribute: str) -> bool:
     is_named = attribute.startswith("weight") or attribute.endswith(("_proj_weight", "_proj"))
     return is_named and not attribute.endswith("_g") and not is_norm(layer)

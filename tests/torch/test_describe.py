@@ -183,6 +183,11 @@ def with_tables():
         model.add_module(f"norm_{name}", nn.LayerNorm((4, 4)))
         model.add_module(f"blur_{name}", nn.Conv2d(4, 4, 3, groups=4))
         nn.init.constant_(getattr(model, f"blur_{name}").weight, 1 / 9)
+        ramp = torch.linspace(0, 1, 512).view(1, 1, -1)
+        model.register_parameter(f"mix_{name}", nn.Parameter(ramp))
+        decays = torch.arange(1.0, 17).log().repeat(2, 64, 1)
+        model.register_parameter(f"decays_{name}", nn.Parameter(decays))
+    model.scale = nn.Embedding.from_pretrained(torch.ones(4, 16))
     nn.init.zeros_(model[1].weight)
     return model
 

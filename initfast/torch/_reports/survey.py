@@ -41,7 +41,8 @@ def _spread_sample(values: Tensor) -> Tensor:
     """Return a small matrix of values from all over a tensor, on the host."""
     steps = [-(-extent // _SAMPLE_SIDE) for extent in values.shape[:2]] + list(values.shape[2:])
     if values.ndim > 2 and min(values.shape[:2]) < 8:  # the first two axes alone hold too few
-        steps = [-(-extent // 8) for extent in values.shape]
+        side = 8 if sum(extent > 1 for extent in values.shape) > 1 else _SAMPLE_SIDE**2
+        steps = [-(-extent // side) for extent in values.shape]
     sample = values[tuple(slice(None, None, step) for step in steps)]
     return sample.reshape(len(sample), -1).cpu().contiguous()
 
@@ -52,8 +53,9 @@ def _looks_random(sample: Tensor) -> bool:
     if matrix.size < 4 or len(set(matrix.ravel()[-256:].tolist())) < min(matrix.size / 2, 8):
         return False
     matrix = matrix - matrix.mean()
-    limit = (0.15 + 4 / math.sqrt(matrix.size)) * (matrix * matrix).sum()
-    return bool(max(abs((m[1:] * m[:-1]).sum()) for m in (matrix, matrix.T)) < limit)
+    variance = (matrix * matrix).mean()
+    neighbours = (m[1:] * m[:-1] for m in (matrix, matrix.T) if len(m) > 1)
+    return all(abs(n.mean()) < (0.15 + 4 / math.sqrt(n.size)) * variance for n in neighbours)
 
 
 def _are_alike(units: Tensor) -> bool:
@@ -75,7 +77,7 @@ def unit_axis(held: Held) -> tuple[int, list[int], int] | None:
     if len(shape) < 2 or layout is None or not _layers.is_matrix(held):
         return None
     if layout is _layers.LOOKUP:
-        return 1, [], 1
+        return None if _layers.is_table_of_gains(held) else (1, [], 1)
     axes = roles(shape, layout)
     stacked = [axes.unsplit(axis) for axis in axes.batch if axis != axes.split]
     groups = as_layout(layout).groups
