@@ -61,7 +61,8 @@ def _looks_random(sample: Tensor) -> bool:
 def _are_alike(units: Tensor) -> bool:
     """Return whether, of the rows that are not zero, half or more repeat another."""
     # One value of each row usually settles it: the middle one, as a padding token's comes first.
-    screen = _bits(units[:, *(extent // 2 for extent in units.shape[1:])]).cpu().numpy()
+    middle: list[Any] = [extent // 2 for extent in units.shape[1:]]
+    screen = _bits(units[(slice(None), *middle)]).cpu().numpy()
     if len(set(screen.ravel().tolist())) > len(units) / 2 * (screen.size // len(units)):
         return False
     digests = []
