@@ -72,7 +72,7 @@ def assert_same_bits(actual, expected):
 def run_python(code, prelude="", **options):
     command = [sys.executable, "-c", prelude + textwrap.dedent(code)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, f"exit status {result.returncode}\n{result.stderr}"
     return result.stdout
 
 

@@ -331,15 +331,18 @@ def test_a_signal_is_heard_within_a_stack_of_orthogonal_matrices():
     assert int(output) > 20
 
 
-def test_many_threads_from_a_small_stack():
-    output = run_python("""
-        import threading, zlib, initfast
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_many_threads_from_a_small_stack(order):
+    output = run_python(f"""
+        import threading, zlib, numpy as np, initfast
         def report(threads):
-            print(zlib.crc32(initfast.truncated_normal(size=2**26, cut=3, rng=0, threads=threads)))
+            out = np.zeros((2**12, 2**12), order="{order}")  # with the kernel of the largest frame
+            initfast.truncated_normal(out=out, bounds=(3, 5), rng=0, threads=threads)
+            print(zlib.crc32(out.ravel("K")))
+        report(1)  # first, since importing numpy.random takes nearly 32 KB of stack by itself
         threading.stack_size(32768)
         (thread := threading.Thread(target=report, args=[255])).start()
         thread.join()
-        report(1)
     """).split()
     assert output[0] == output[1]
 

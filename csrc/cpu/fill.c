@@ -61,25 +61,27 @@ static bool take_block(const job *j, worker *me) {
     return false;
 }
 
-static initfast_status work(job *j, int own_part, int (*interrupted)(void)) {
+/* With malloc, this is several times quicker than aligned_alloc. */
+static void *next_line(char *memory) { return memory + -(uintptr_t)memory % CACHE_LINE; }
+
+static initfast_status work(job *j, int own_part, writer *w, int (*interrupted)(void)) {
     char *scratch = NULL;
     if (j->cut.scratch_bytes && !(scratch = malloc(j->cut.scratch_bytes + CACHE_LINE))) {
         return INITFAST_NO_MEMORY;
     }
-    char *aligned = scratch ? scratch + -(uintptr_t)scratch % CACHE_LINE : NULL;
-    writer w;
-    w.plan = j->plan;
-    w.key = j->key;
-    w.kernel = j->backend->kernel[j->plan->kind][j->plan->format];
-    w.waiting_bytes = 0;
-    w.free_stage = 0;
+    char *aligned = scratch ? next_line(scratch) : NULL;
+    w->plan = j->plan;
+    w->key = j->key;
+    w->kernel = j->backend->kernel[j->plan->kind][j->plan->format];
+    w->waiting_bytes = 0;
+    w->free_stage = 0;
 
     if (j->cut.count == 1) interrupted = NULL;
     double asked = interrupted ? initfast_seconds() : 0;
     for (worker me = {own_part, j->threads, 0, 0}; !j->stopped && take_block(j, &me);) {
         initfast_fp_state callers;
         initfast_enter_default_fp(&callers);
-        initfast_fill_block(&j->cut, me.block, &w, aligned, j->may_stream);
+        initfast_fill_block(&j->cut, me.block, w, aligned, j->may_stream);
         initfast_restore_fp(&callers);
         if (interrupted && initfast_seconds() > asked + SECONDS_BETWEEN_ASKING) {
             j->stopped = interrupted();
@@ -90,7 +92,18 @@ static initfast_status work(job *j, int own_part, int (*interrupted)(void)) {
     return j->stopped ? INITFAST_INTERRUPTED : INITFAST_DONE;
 }
 
-static void help(void *j, int seat) { work(j, 1 + seat, NULL); }
+static void help(void *j, int seat) {
+    writer w;
+    work(j, 1 + seat, &w, NULL);
+}
+
+/* What the calling thread needs. Its stack may be as small as 32 KB, so this is on the heap. */
+typedef struct {
+    job job;
+    crew helping;
+    writer writer;
+    part parts[];
+} workspace;
 
 static uint64_t count_values(const initfast_destination *to) {
     uint64_t values = 1;
@@ -143,33 +156,33 @@ initfast_status initfast_fill(const initfast_plan *plan, initfast_key key,
     while (threads > 1 && turn_values > TILE && turn_values * TURNS_EACH * threads > values)
         turn_values /= 2;
 
-    job j;
-    j.plan = plan;
-    j.key = key;
-    j.backend = initfast_current_backend();
+    char *memory = malloc(sizeof(workspace) + threads * sizeof(part) + CACHE_LINE);
+    if (!memory) return INITFAST_NO_MEMORY;
+    workspace *space = next_line(memory);
+    job *j = &space->job;
+    j->plan = plan;
+    j->key = key;
+    j->backend = initfast_current_backend();
     /* Constants gain the most from staying cached, and several cores may have several caches. */
     uint64_t cached_bytes = STREAMING_BYTES << (plan->kind == INITFAST_CONSTANT && threads > 1);
-    j.may_stream = j.backend->streams && values * size >= cached_bytes;
-    initfast_cut(&j.cut, to, size, turn_values);
+    j->may_stream = j->backend->streams && values * size >= cached_bytes;
+    initfast_cut(&j->cut, to, size, turn_values);
     /* Scratch may keep blocks far smaller than a turn; then several make up about half of one. */
-    uint64_t block_values = values / j.cut.count + 1;
-    j.turn = threads > 1 ? 1 + turn_values / block_values / 2 : j.cut.count;
-    /* Not on the stack, which may be as small as 32 KB. */
-    part only, *parts = threads > 1 ? aligned_alloc(CACHE_LINE, threads * sizeof only) : &only;
-    if (!parts) return INITFAST_NO_MEMORY;
-    uint64_t blocks_each = (j.cut.count + threads - 1) / threads;
+    uint64_t block_values = values / j->cut.count + 1;
+    j->turn = threads > 1 ? 1 + turn_values / block_values / 2 : j->cut.count;
+    part *parts = space->parts;
+    uint64_t blocks_each = (j->cut.count + threads - 1) / threads;
     for (int i = 0; i < threads; i++) {
         atomic_init(&parts[i].next_block, i * blocks_each);
-        parts[i].end = minimum((i + 1) * blocks_each, j.cut.count);
+        parts[i].end = minimum((i + 1) * blocks_each, j->cut.count);
     }
-    j.threads = threads;
-    j.parts = parts;
-    atomic_init(&j.stopped, false);
+    j->threads = threads;
+    j->parts = parts;
+    atomic_init(&j->stopped, false);
 
-    crew helping;
-    initfast_invite(&helping, threads - 1, help, &j);
-    initfast_status status = work(&j, 0, interrupted);
-    initfast_dismiss(&helping);
-    if (threads > 1) free(parts);
+    initfast_invite(&space->helping, threads - 1, help, j);
+    initfast_status status = work(j, 0, &space->writer, interrupted);
+    initfast_dismiss(&space->helping);
+    free(memory);
     return status;
 }
