@@ -1,5 +1,6 @@
 """What the tensors of known layers are: which are weights, and how their axes are used."""
 
+import functools
 import sys
 
 from torch import nn
@@ -70,6 +71,7 @@ def computed_weights(layer: nn.Module) -> list[str]:
     return [*names, *_compat.own_children(layer).get("parametrizations", ())]
 
 
+@functools.cache
 def _stacked(matrices: int) -> Layout:
     return Layout(in_axis=1, out_axis=0, groups=matrices)
 

@@ -188,6 +188,8 @@ def with_tables():
         decays = torch.arange(1.0, 17).log().repeat(2, 64, 1)
         model.register_parameter(f"decays_{name}", nn.Parameter(decays))
     model.scale = nn.Embedding.from_pretrained(torch.ones(4, 16))
+    model.upsampler = nn.Conv1d(4, 32, 3)
+    nn.init.zeros_(model.upsampler.weight).data[:, :, 1] = torch.eye(4).repeat(8, 1)
     nn.init.zeros_(model[1].weight)
     return model
 

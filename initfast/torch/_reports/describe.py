@@ -14,7 +14,7 @@ from ..._weights.layouts import fans
 from .. import _compat, _layers
 from .._lazy.geometry import Geometry
 from .._loading import restore_ties
-from .._modules import Held, check_module, check_not_flattened, held_tensors
+from .._modules import Held, check_module, check_not_flattened
 from .._source import Source
 from .._targets import whole_shape
 from .moments import Moments
@@ -148,6 +148,8 @@ class _Surveyed(NamedTuple):
 
     @classmethod
     def of(cls, places: list[Held], parts: list[PartSurvey]) -> "_Surveyed":
+        if len(parts) == 1:
+            return cls(places, parts, False, parts[0].moments)
         # Of replicas that differ, the worst stands for all.
         by_box = {
             part.box: part for part in sorted(parts, key=lambda p: (p.is_nan, p.is_unwritten))
@@ -200,7 +202,7 @@ class _Surveyed(NamedTuple):
         return not math.isfinite(mean) or abs(mean) + 4 * math.sqrt(variance) > largest
 
     def is_symmetric(self, zeros_count: bool) -> bool:
-        if self.is_unwritten or unit_axis(self.held) is None:
+        if unit_axis(self.held) is None or self.is_unwritten:
             return False
         if self.moments and self.moments.variance == 0:
             return zeros_count or self.moments.mean != 0
@@ -234,12 +236,13 @@ def _findings(tensors: list[_Surveyed]) -> Iterator[Finding]:
         names = tuple(each.held.name for each in found)
         return [Finding(kind, names, _MESSAGES[message].format(listed(names)))] if names else []
 
-    finite = [each for each in tensors if not each.is_not_finite()]
+    finite: list[_Surveyed] = []
+    not_finite: list[_Surveyed] = []
+    for each in tensors:
+        (not_finite if each.is_not_finite() else finite).append(each)
     nothing_is_random = not any(each.is_random for each in tensors)
     yield from finding("unwritten", "unwritten", [each for each in tensors if each.is_unwritten])
-    yield from finding(
-        "not_finite", "not_finite", [each for each in tensors if each.is_not_finite()]
-    )
+    yield from finding("not_finite", "not_finite", not_finite)
     yield from finding(
         "symmetric", "symmetric", [t for t in finite if t.is_symmetric(nothing_is_random)]
     )
@@ -284,9 +287,8 @@ def describe(model: nn.Module) -> Description:
     """
     check_module(model)
     check_not_flattened(model, "describe")
-    restore_ties(model)
+    members = [held for held in restore_ties(model) if not held.is_attribute]
     places: dict[Any, list[Held]] = {}
-    members = list(held_tensors(model, attributes=False))
     with _compat.no_torch_function(), torch.no_grad():
         ties = list(map(_tie, members))
         for tie, held in zip(ties, members, strict=True):

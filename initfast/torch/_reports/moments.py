@@ -28,6 +28,8 @@ class Moments(NamedTuple):
     @classmethod
     def pooled(cls, parts: Iterable["Moments"]) -> "Moments":
         parts = [part for part in parts if part.size]
+        if len(parts) == 1:
+            return parts[0]
         size = sum(part.size for part in parts)
         mean = sum(part.size / size * part.mean for part in parts)
         deviations = (part.mean - mean for part in parts)
@@ -37,29 +39,31 @@ class Moments(NamedTuple):
         return cls(size, mean, sum(spread))
 
 
+def _of_vector(values: Tensor, is_shifted: bool = False) -> Moments:
+    size = values.numel()
+    mean, mean_square = values.sum().item() / size, values.dot(values).item() / size
+    if is_shifted or not 2 * mean * mean > mean_square:
+        return Moments(size, mean, max(mean_square - mean * mean, 0.0))
+    # Counting from a value of its own keeps a constant exact, and a large mean from cancelling.
+    origin = values[0]
+    _, mean, variance = _of_vector(values - origin, is_shifted=True)
+    return Moments(size, origin.item() + mean, variance)
+
+
 def measured(tensor: Tensor, dtype: torch.dtype = torch.float32) -> Moments:
     """Return a real tensor's moments, with one piece of it converted at a time."""
     values = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
     dtype = torch.float64 if values.dtype == torch.float64 else dtype
     most = _CPU_PIECE if values.is_cpu else _DEVICE_PIECE
-    if values.is_contiguous():
-        pieces: Any = values.view(-1).split(most) if values.numel() > most else [values.view(-1)]
+    if not values.numel():
+        return Moments(0, math.nan, math.nan)
+    if values.numel() <= most:
+        pieces: Iterable[Tensor] = [values]
+    elif values.is_contiguous():
+        pieces = values.view(-1).split(most)
     else:
         pieces = (values[box.slices] for box in Box.all_of(tuple(values.shape)).pieces(most))
-    sizes, figures = [], []
-    for piece in pieces:
-        flat = piece.to(dtype).reshape(-1)
-        # Counting from a value of its own keeps a constant exact, and a large mean from cancelling.
-        shifted = flat - flat[:1]
-        sizes.append(len(flat))
-        figures += [flat[0], shifted.sum(), shifted.dot(shifted)] if len(flat) else []
-    if not figures:
-        return Moments(0, math.nan, math.nan)
-    rows = zip(sizes, torch.stack(figures).view(-1, 3).tolist(), strict=True)
-    moments = Moments.pooled(
-        Moments(n, first + total / n, max(squares / n - (total / n) * (total / n), 0.0))
-        for n, (first, total, squares) in rows
-    )
+    moments = Moments.pooled([_of_vector(piece.to(dtype).flatten()) for piece in pieces])
     has_overflowed = dtype != torch.float64 and not math.isfinite(moments.mean + moments.variance)
     return measured(tensor.cpu(), torch.float64) if has_overflowed else moments
 

@@ -4,6 +4,7 @@ import hashlib
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,34 +53,38 @@ def _looks_random(sample: Tensor) -> bool:
     matrix = sample.real.double().numpy()
     if matrix.size < 4 or len(set(matrix.ravel()[-256:].tolist())) < min(matrix.size / 2, 8):
         return False
-    matrix = matrix - matrix.mean()
-    variance = (matrix * matrix).mean()
-    neighbours = (m[1:] * m[:-1] for m in (matrix, matrix.T) if len(m) > 1)
-    return all(abs(n.mean()) < (0.15 + 4 / math.sqrt(n.size)) * variance for n in neighbours)
+    matrix = matrix - matrix.sum() / matrix.size
+    variance = np.vdot(matrix, matrix) / matrix.size
+    pairs = ((m[1:], m[:-1]) for m in (matrix, matrix.T) if len(m) > 1)
+    return all(
+        abs(np.vdot(a, b)) / a.size < (0.15 + 4 / math.sqrt(a.size)) * variance for a, b in pairs
+    )
 
 
 def _are_alike(units: Tensor) -> bool:
-    """Return whether, of the rows that are not zero, half or more repeat another."""
+    """Return whether half or more of the rows repeat another.
+
+    Rows of zeros do not count, nor rows that pass one input on, as an upsampler's do.
+    """
     # One value of each row usually settles it: the middle one, as a padding token's comes first.
     middle: list[Any] = [extent // 2 for extent in units.shape[1:]]
     screen = _bits(units[(slice(None), *middle)]).cpu().numpy()
     if len(set(screen.ravel().tolist())) > len(units) / 2 * (screen.size // len(units)):
         return False
-    digests = []
+    digests, ignored = [], min(1, units[0].numel() - 1)
     for rows in units.split(max(1, (1 << 20) // units[0].numel())):
         block = _bits(rows.contiguous()).reshape(len(rows), -1).cpu().numpy()
-        digests += [hash(row.tobytes()) for row in block if row.any()]
+        digests += [hash(row.tobytes()) for row in block[np.count_nonzero(block, 1) > ignored]]
     return len(digests) > 1 and len(set(digests)) <= len(digests) / 2
 
 
 def unit_axis(held: Held) -> tuple[int, list[int], int] | None:
     """Return a weight matrix's axis of units, its axes of stacked matrices, and its groups."""
-    shape, layout = whole_shape(held.tensor), _layers.layout_of(held)
-    if len(shape) < 2 or layout is None or not _layers.is_matrix(held):
+    if not _layers.is_matrix(held) or (layout := _layers.layout_of(held)) is None:
         return None
     if layout is _layers.LOOKUP:
         return None if _layers.is_table_of_gains(held) else (1, [], 1)
-    axes = roles(shape, layout)
+    axes = roles(whole_shape(held.tensor), layout)
     stacked = [axes.unsplit(axis) for axis in axes.batch if axis != axes.split]
     groups = as_layout(layout).groups
     return (axes.unsplit(axes.outputs[0]), stacked, groups) if axes.size(axes.outputs) > 1 else None
@@ -159,9 +164,10 @@ def _readable_parts(tensor: Tensor) -> list[tuple[Box, Tensor]]:
     parts = []
     for box, values in held_parts(tensor):
         # Of a wrapper, such as a float8 weight, the inner tensor of its own shape stands for it.
-        inner = (each for each in _compat.inner_tensors(values) if each.shape == box.shape)
-        if (main := next(inner, None)) is not None and main.layout is torch.strided and box.size:
-            parts.append((box, main.dequantize() if main.is_quantized else main))
+        for inner in _compat.inner_tensors(values):
+            if inner.shape == box.shape and inner.layout is torch.strided and inner.numel():
+                parts.append((box, inner.dequantize() if inner.is_quantized else inner))
+                break
     return parts
 
 
