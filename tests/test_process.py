@@ -331,20 +331,30 @@ def test_a_signal_is_heard_within_a_stack_of_orthogonal_matrices():
     assert int(output) > 20
 
 
+@linux
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_many_threads_from_a_small_stack(order):
     output = run_python(f"""
-        import threading, zlib, numpy as np, initfast
+        import ctypes, threading, zlib, numpy as np, initfast
         def report(threads):
             out = np.zeros((2**12, 2**12), order="{order}")  # with the kernel of the largest frame
             initfast.truncated_normal(out=out, bounds=(3, 5), rng=0, threads=threads)
             print(zlib.crc32(out.ravel("K")))
-        report(1)  # first, since importing numpy.random takes nearly 32 KB of stack by itself
-        threading.stack_size(32768)
-        (thread := threading.Thread(target=report, args=[255])).start()
-        thread.join()
+        def report_and_measure():  # an overflow need not crash: it may jump the guard page
+            report(255)
+            libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+            start, size = ctypes.c_void_p(), ctypes.c_size_t()
+            libc.pthread_getattr_np(ctypes.c_ulong(threading.get_ident()), attributes)
+            libc.pthread_attr_getstack(attributes, ctypes.byref(start), ctypes.byref(size))
+            print(len(ctypes.string_at(start, size.value).lstrip(bytes(1))))
+        report(2)  # first, since importing numpy.random takes nearly 32 KB of stack by itself
+        for size, job in (32768, lambda: report(255)), (2**20, report_and_measure):
+            threading.stack_size(size)
+            (thread := threading.Thread(target=job)).start()
+            thread.join()
     """).split()
-    assert output[0] == output[1]
+    assert output[0] == output[1] == output[2]
+    assert int(output[3]) < 28 * 1024
 
 
 @linux

@@ -251,11 +251,50 @@ def test_values_that_are_read_are_computed(name):
 
 
 def test_raw_pointers_raise():
-    for reach in torch.utils.dlpack.to_dlpack, torch.Tensor.data_ptr:
+    const = "const_data_ptr" if hasattr(torch.Tensor, "const_data_ptr") else "data_ptr"
+    for reach in torch.utils.dlpack.to_dlpack, torch.Tensor.data_ptr, lambda w: getattr(w, const)():
         with pytest.raises(RuntimeError, match="data pointer"):
             defer(holding(reach), seed=0)
     with pytest.raises(RuntimeError, match="holds no values"):
         defer(holding(lambda w: torch.save(w.untyped_storage(), io.BytesIO())), seed=0)
+
+
+def test_no_tensor_is_left_over_a_storage_without_memory():
+    output = run_python("""
+        import torch, initfast.torch as init
+        def build():
+            return torch.nn.Linear(5, 4)
+        with init.fast_init(seed=0):
+            expected = build().weight * 2
+        for make in torch.FloatTensor, torch.Tensor, torch.empty(0).new:
+            model = init.defer(build, seed=0)
+            make(model.weight.untyped_storage()).mul_(2)
+            print(torch.equal(init.materialize(model).weight, expected))
+        print(torch.FloatTensor(torch.ones(1).untyped_storage()).item())
+        try:
+            init.defer(build, seed=0).weight.untyped_storage().share_memory_()
+        except RuntimeError as error:
+            print("share the tensor" in str(error))
+    """)
+    assert output.split() == ["True", "True", "True", "1.0", "True"]
+
+
+def test_a_replay_has_the_settings_of_its_recording():
+    def build():
+        layer = nn.Linear(1500, 1500)
+        layer.weight.data /= layer.weight.data.sum()
+        return layer
+
+    threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(3)
+        expected, model = eager(build), defer(build, seed=0)
+        torch.set_num_threads(1)
+        assert not torch.equal(eager(build).weight, expected.weight)
+        assert_same_model(materialize(model), expected)
+        assert torch.get_num_threads() == 1
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_errors_come_from_the_operation_itself():

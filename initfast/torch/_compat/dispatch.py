@@ -134,6 +134,19 @@ class Kernels:
         return op.redispatch(keys.remove(_key(self.key)), *args, **kwargs)
 
 
+_ALWAYS = "BackendSelect"  # every call carries this key, and only factories have kernels for it
+_on_every_call = torch.library.Library("aten", "IMPL")
+
+
+def see_every_call(name: str, kernel: Callable[..., Any]) -> None:
+    """Give one operator a kernel that runs on any tensors, and is passed the call's keys first."""
+    _on_every_call.impl(name, kernel, _ALWAYS, with_keyset=True)
+
+
+def after_every_call(op: Op, keys: Any, *args: Any) -> Any:
+    return op.redispatch(keys & torch_c("_dispatch_keyset_full_after")(_key(_ALWAYS)), *args)
+
+
 def operators_with_kernels(*keys: str) -> set[str]:
     """Return the names, such as "aten::add.Tensor", of torch's operators that have such kernels."""
     registered = torch_c("_dispatch_get_registrations_for_dispatch_key")

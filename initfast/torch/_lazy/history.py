@@ -14,6 +14,7 @@ from ..._weights.recipes import Draw, Recipe, key_in
 from .._compat import Op
 from .._source import calling_line
 from .geometry import Geometry
+from .settings import Settings
 
 # Rendering a box goes through every step, and through each copied source's steps in turn. Sources
 # of more than this many are evaluated once and shared, which keeps time linear and recursion short.
@@ -140,7 +141,7 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     changed: tuple[int, ...]  # the operands that it writes
-    default_dtype: torch.dtype | None  # if that decides the result's
+    settings: Settings
     key: Key | None = None  # for one of torch's samplers, if keys go by name
 
 

@@ -27,6 +27,7 @@ from .history import (
     Written,
 )
 from .naming import Draws, Naming
+from .settings import Settings
 
 LOG = "_initfast_log"  # the storage's attribute
 
@@ -223,7 +224,8 @@ def view_of(tensor: Tensor, dtype: torch.dtype | None = None) -> View:
     contents: Contents = Stored(copy.untyped_storage())
     if log is not None and log.is_poisoned and (holes := is_poison(once)).any():
         geometry = Geometry.of(copy)
-        call = Call(torch.ops.aten.where.self, tuple(map(Operand, range(3))), {}, (), None)
+        operands = tuple(map(Operand, range(3)))
+        call = Call(torch.ops.aten.where.self, operands, {}, (), Settings.current())
         blank, written = (View(each, geometry) for each in (Blank(contents.nbytes), contents))
         contents = Computed(call, [view_of(holes), blank, written], [geometry])
     return View(contents, Geometry.of(copy.expand(values.shape)))

@@ -97,6 +97,13 @@ def _address(original: Function, storage: UntypedStorage) -> int:
     return 0
 
 
+if hasattr(Tensor, "const_data_ptr"):  # which torch 2.11 lacks
+
+    @_method("Tensor.const_data_ptr")
+    def _refuse_pointer(original: Function, tensor: Tensor) -> int:
+        raise RuntimeError("a deferred tensor has no data pointer; call materialize first")
+
+
 @_method("UntypedStorage.is_shared")
 def _is_shared(original: Function, storage: UntypedStorage) -> bool:
     memory = storage.__dict__[LOG].memory
@@ -109,6 +116,11 @@ def _refuse_resizing(original: Function, storage: UntypedStorage, size: int) -> 
         "a deferred tensor's storage cannot be resized, as FSDP1 and DeepSpeed do. Call "
         "initfast.torch.materialize first; FSDP2's fully_shard can shard a deferred model."
     )
+
+
+@_method("UntypedStorage.share_memory_")
+def _refuse_sharing(original: Function, storage: UntypedStorage) -> Any:
+    raise RuntimeError("a deferred tensor's storage holds no values; share the tensor itself")
 
 
 @_method("UntypedStorage.clone")

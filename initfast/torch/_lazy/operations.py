@@ -16,6 +16,7 @@ from .geometry import Geometry
 from .history import Blank, Call, Computed, Operand, View
 from .logs import Build, Log, log_of
 from .replay import mapped, products, tensors_in
+from .settings import Settings
 
 aten = torch.ops.aten
 
@@ -205,8 +206,7 @@ def record(op: Op, args: Any, kwargs: Any, key: Key | None = None) -> Any:
             if "dtype" in signature.names
             else {"device": "cpu"}
         )
-    has_floats = takes_device or any(each.is_floating_point() for each in tensors)
-    call = Call(op, args, kwargs, changed, None if has_floats else torch.get_default_dtype(), key)
+    call = Call(op, args, kwargs, changed, Settings.current(), key)
     operands = [_unread(each) if _is_among(each, outs) else logs.view_of(each) for each in tensors]
     computed = Computed(call, operands, outputs)
 

@@ -148,5 +148,15 @@ def _kernels() -> tuple[_compat.Kernels, _compat.Kernels]:
     return building, recording
 
 
+def _set_storage(keys: Any, tensor: Tensor, storage: torch.UntypedStorage) -> Any:
+    """A storage carries no keys, so ``torch.FloatTensor(storage)`` would get one with no memory."""
+    op = torch.ops.aten.set_.source_Storage
+    if logs.LOG in storage.__dict__ and not logs.log_of(tensor):
+        return _handle(op, tensor, storage)
+    return _compat.after_every_call(op, keys, tensor, storage)
+
+
+@functools.cache
 def install() -> None:
     _kernels()
+    _compat.see_every_call("set_.source_Storage", _set_storage)

@@ -5,10 +5,9 @@ which is computed by running the recorded operations again, in order, on the hos
 """
 
 import collections
-import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -304,7 +303,7 @@ class _Evaluation:
         return copy.over(new_memory(copy.reach)).copy_(geometry.over(self.values[contents]))
 
     def _computed(self, node: Computed) -> UntypedStorage:
-        op, args, kwargs, changed, default_dtype, key = node.call
+        op, args, kwargs, changed, settings, key = node.call
         operands = [self._operand(node, number) for number in range(len(node.operands))]
         args, kwargs = mapped(lambda operand: operands[operand.number], Operand, (args, kwargs))
         if key is not None:
@@ -313,7 +312,7 @@ class _Evaluation:
                 op.overloadpacket,
                 torch.Generator().manual_seed(key.bits % 2**64),
             )
-        with _default_dtype(default_dtype):
+        with settings.restored():
             made = products(op(*args, **kwargs), operands, changed)
         first = made[0].untyped_storage()
         is_shared = not changed and any(first is each.untyped_storage() for each in operands)
@@ -324,16 +323,6 @@ class _Evaluation:
         for geometry, values in zip(node.outputs, made, strict=True):
             geometry.over(memory).copy_(values)
         return memory
-
-
-@contextlib.contextmanager
-def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
-    outer = torch.get_default_dtype()
-    torch.set_default_dtype(dtype or outer)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(outer)
 
 
 def whole_storage(

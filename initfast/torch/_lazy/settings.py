@@ -1,0 +1,39 @@
+"""torch's global settings that can change an operation's result, which a replay must restore."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+_ONEDNN = torch.backends.mkldnn
+
+
+class Settings(NamedTuple):
+    default_dtype: torch.dtype
+    threads: int  # which decide the order of a sum
+    uses_onednn: bool
+    matmul_precision: str
+
+    @classmethod
+    def current(cls) -> "Settings":
+        precision = _ONEDNN.matmul.fp32_precision  # type: ignore[attr-defined]
+        return cls(torch.get_default_dtype(), torch.get_num_threads(), _ONEDNN.enabled, precision)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            for change, wanted, present in zip(_SETTERS, self, self.current(), strict=True):
+                if wanted != present:
+                    undo.callback(change, present)
+                    change(wanted)
+            yield
+
+
+_SETTERS = (
+    torch.set_default_dtype,
+    torch.set_num_threads,
+    functools.partial(setattr, _ONEDNN, "enabled"),
+    functools.partial(setattr, _ONEDNN.matmul, "fp32_precision"),  # type: ignore[attr-defined]
+)
