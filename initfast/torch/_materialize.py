@@ -76,15 +76,11 @@ def _allocate(log: Log, tensors: list[Tensor], device: torch.device) -> None:
     geometry, nbytes = Geometry.of(tensors[0]), log.contents.nbytes
     stays = device == tensors[0].device
     is_one_view = all(Geometry.of(each) == geometry for each in tensors[1:])
+    overlaps = not tensors[0].is_contiguous() and geometry.may_overlap
     is_all = geometry.covers(nbytes) and not geometry.offset
     # A shard may be a small view of a whole weight, which must not be allocated.
     is_small_part = not is_all and 2 * geometry.nbytes + _SPARE_BYTES < nbytes
-    if (
-        log.memory is None
-        and is_one_view
-        and (is_all or is_small_part)
-        and not geometry.may_overlap
-    ):
+    if log.memory is None and is_one_view and (is_all or is_small_part) and not overlaps:
         own = geometry if is_all else Geometry.of(torch.empty_like(geometry.on_meta()))
         values = torch.empty_strided(own.shape, own.strides, dtype=own.dtype, device=device)
         replay.write(View(log.contents, geometry), values)

@@ -37,14 +37,17 @@ class Held(NamedTuple):
         return self.kind == "attribute"
 
 
-def named_layers(model: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
+def named_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """Yield every module with each of its paths, which leave out wrappers such as DDP's."""
-    yield path, model
-    for name, child in _compat.own_children(model).items():
-        if child is not None and _compat.is_wrapped_model(model, name):
-            yield from named_layers(child, path)
-        elif child is not None:
-            yield from named_layers(child, f"{path}.{name}" if path else name)
+    waiting = [("", model)]
+    while waiting:
+        path, layer = waiting.pop()
+        yield path, layer
+        for name, child in reversed(_compat.own_children(layer).items()):
+            if child is not None and _compat.is_wrapped_model(layer, name):
+                waiting.append((path, child))
+            elif child is not None:
+                waiting.append((f"{path}.{name}" if path else name, child))
 
 
 def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:

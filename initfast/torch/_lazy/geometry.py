@@ -1,5 +1,6 @@
 """Views of a storage, and how to see several of them as boxes of one array."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ class Geometry(NamedTuple):
         return tuple.__new__(cls, fields)  # twice as quick as the constructor
 
     @classmethod
+    @functools.lru_cache(maxsize=1024)  # a model has few shapes
     def contiguous(cls, dtype: torch.dtype, shape: Shape) -> "Geometry":
         strides, stride = [], 1
         for extent in reversed(shape):

@@ -85,13 +85,16 @@ class Log:
         self.is_poisoned = False  # whether the memory was given NaN for what nothing had written
 
     def write(self, geometry: Geometry, source: View | Elementwise) -> None:
-        if not geometry.nbytes:
+        if 0 in geometry.shape:
             return
         with _lock:
             nbytes = self.contents.nbytes
             if self.memory is not None:
                 _write_for_real(geometry.over(self.memory), source)
-            elif not (isinstance(source, View) and geometry.covers(nbytes)):
+            elif isinstance(source, Elementwise):
+                if not _repeats_a_fill(self.contents, geometry, source):
+                    self.contents = Written(self.contents, geometry, source)
+            elif not geometry.covers(nbytes):
                 self.contents = Written(self.contents, geometry, source)
             elif source.geometry == geometry and source.contents.nbytes == nbytes:
                 self.contents = source.contents
@@ -117,6 +120,12 @@ class Log:
                 self.is_poisoned = self.contents.has_holes and blank == replay.POISON
                 self.use_memory(replay.whole_storage(self.contents, self.dtype, device, blank))
             return self.memory  # type: ignore[return-value]
+
+
+def _repeats_a_fill(last: Contents, geometry: Geometry, change: Elementwise) -> bool:
+    """A norm is filled by its factory, by its constructor and again by its model."""
+    is_same = type(last) is Written and last.source is change and last.geometry == geometry
+    return is_same and not change.reads
 
 
 def blank_for(dtype: torch.dtype) -> int:

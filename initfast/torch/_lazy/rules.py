@@ -24,6 +24,7 @@ Rule = Callable[..., Any]
 RULES: dict[Op, Rule] = {}
 
 _ZERO = Elementwise(Tensor.zero_, (), reads=False)
+_ONE = Elementwise(Tensor.fill_, (1,), reads=False)
 
 
 def _rule(*ops: Op) -> Callable[[Rule], Rule]:
@@ -47,8 +48,9 @@ _FILLED = {"empty": None, "zeros": 0, "ones": 1, "full": NotImplemented}  # the 
 
 
 def _fill_change(dtype: torch.dtype, value: Any) -> Elementwise:
-    if type(value) not in (int, float) or value not in (0, 1):
-        torch.empty(2, dtype=dtype).fill_(value)  # an error belongs here, and not at the replay
+    if type(value) in (int, float) and value in (0, 1) and math.copysign(1, value) > 0:
+        return _ONE if value else _ZERO
+    torch.empty(2, dtype=dtype).fill_(value)  # an error belongs here, and not at the replay
     return Elementwise(Tensor.fill_, (value,), reads=False)
 
 
@@ -89,7 +91,7 @@ def _allocate(form: str, value: Any, op: Op, *args: Any, **options: Any) -> Any:
         return _real(op, args, value, options)
 
     if form == "{}_like":
-        geometry = _geometry_like(args[0], options)
+        geometry, overlaps = _geometry_like(args[0], options), False
     else:
         size, *strides = args[model is not None :]
         dtype = options.get("dtype") or (
@@ -100,9 +102,10 @@ def _allocate(form: str, value: Any, op: Op, *args: Any, **options: Any) -> Any:
         geometry = _new_geometry(
             dtype, size, next(iter(strides), None), options.get("memory_format")
         )
-    if geometry.may_overlap or (not is_weight and (_is_index(geometry) or 0 in geometry.shape)):
+        overlaps = bool(strides) and geometry.may_overlap
+    if overlaps or (not is_weight and (_is_index(geometry) or 0 in geometry.shape)):
         tensor = _real(op, args, value, options)
-        return tensor.zero_() if value is None and not geometry.may_overlap else tensor
+        return tensor.zero_() if value is None and not overlaps else tensor
     device = with_index(options.get("device") or (CPU if model is None else model.device))
     tensor, log = logs.new_tensor(geometry, device, build or involved[0].build, is_weight)
     if value is not None:
@@ -219,7 +222,8 @@ def _scalars(values: Any) -> tuple[Any, ...] | None:
 @_rule(aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default)
 def _fill(op: Op, tensor: Tensor, *value: Any) -> Any:
     if (log := _writable_log(tensor)) is None:
-        return NotImplemented
+        is_all_real = op is not aten.fill_.Tensor and log_of(tensor) is None
+        return op(tensor, *value) if is_all_real else NotImplemented
     geometry = Geometry.of(tensor)
     if not value:
         log.write(geometry, _ZERO)

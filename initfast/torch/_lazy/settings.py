@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 
-_ONEDNN = torch.backends.mkldnn
+_ONEDNN: Any = torch.backends.mkldnn
 
 
 class Settings(NamedTuple):
@@ -18,7 +18,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def current(cls) -> "Settings":
-        precision = _ONEDNN.matmul.fp32_precision  # type: ignore[attr-defined]
+        precision = _ONEDNN.matmul.fp32_precision
         return cls(torch.get_default_dtype(), torch.get_num_threads(), _ONEDNN.enabled, precision)
 
     @contextlib.contextmanager
@@ -31,9 +31,9 @@ class Settings(NamedTuple):
             yield
 
 
-_SETTERS = (
+_SETTERS: tuple[Callable[[Any], None], ...] = (
     torch.set_default_dtype,
     torch.set_num_threads,
     functools.partial(setattr, _ONEDNN, "enabled"),
-    functools.partial(setattr, _ONEDNN.matmul, "fp32_precision"),  # type: ignore[attr-defined]
+    functools.partial(setattr, _ONEDNN.matmul, "fp32_precision"),
 )
