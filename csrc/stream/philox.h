@@ -6,6 +6,10 @@
 #ifdef __CUDACC__
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define ROLLED _Pragma("unroll 1")
+#elif defined(__clang__) /* given a count, it unrolls before inlining and leaves remainder loops   \
+                          */
+#define EACH(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
+#define ROLLED _Pragma("nounroll")
 #else
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
 #define ROLLED _Pragma("GCC unroll 1")

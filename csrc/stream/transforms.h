@@ -6,10 +6,10 @@
 #include "stream/philox.h"
 #include "stream/polynomials.h"
 
-#ifndef WAYS
 #define WAYS 4
-#endif
+#ifndef TAIL_WAYS
 #define TAIL_WAYS (2 * WAYS) /* its chain is twice as long */
+#endif
 
 INLINE void horner(vf *sum, const vf *x, int ways, const float *coefficients, int terms) {
     EACH(i, ways) sum[i] = splat(coefficients[terms - 1]);

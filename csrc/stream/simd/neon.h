@@ -2,6 +2,7 @@
 
 #define LANES 4
 #define STREAMS 0
+#define TAIL_WAYS 16 /* to cover the slow divider; see tools/estimate_neon.py */
 #include "stream/simd/vector.h"
 
 INLINE vf fused(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
