@@ -75,7 +75,10 @@ def _with_arrays(
     source: Any, name: str, first: Any, second: Any, size: Any, dtype: Any, out: Any
 ) -> Any:
     """Scale and shift a standard draw by parameters that are arrays, or are not finite."""
-    numpys = getattr(_like(source), name)
+
+    def numpys(*arguments: Any) -> Any:
+        return getattr(_like(source), name)(*arguments)
+
     loc, other = _as_floats(first), _as_floats(second)
     if loc is None or other is None:
         numpys(first, second, size)  # some objects it takes, as it does a Decimal

@@ -38,31 +38,34 @@ def _reflect(q: Array, normals: Callable[[int, int], Array], gain: float) -> Non
     _, rows, columns = q.shape
     block = _block_size(rows, columns)
     for first in reversed(range(0, columns, block)):
-        v = normals(first, width := min(block, columns - first))
-        diagonal = np.s_[:, np.arange(width), np.arange(width)]
-        upper = ~np.tri(width, k=-1, dtype=bool)
-        v[..., :width] *= upper
-        signs = np.copysign(1, v[diagonal])
-        # A float32 sum of many millions of squares would drift by several percent.
-        norms = np.sqrt(np.einsum("...i,...i", v, v, dtype=np.float64))
-        v[diagonal] += signs * norms
-        inverse_t = (v @ v.mT) * upper
-        inverse_t[diagonal] = norms * abs(v[diagonal])  # half of the new squared norm
+        _reflect_block(q[:, first:, first:], normals(first, min(block, columns - first)), gain)
 
-        # These signs make R's diagonal positive, without which Q is not Haar-distributed.
-        corner = q[:, first:, first:]
-        corner[diagonal] = start = -gain * signs
-        projected = np.concatenate(
-            [v[..., :width] * start[:, None], v[..., width:] @ corner[:, width:, width:]], axis=-1
-        )
-        weights = _upper_inverse(inverse_t) @ projected
-        # In strips, which keep the product small, and in the cache until it is subtracted.
-        left, right, out = (v.mT, weights, corner)
-        if out.strides[-1] > out.strides[-2]:
-            left, right, out = weights.mT, v, corner.mT
-        strip = max(_LEAST_STRIP, _STRIP_VALUES // out.shape[-1])
-        for top in range(0, out.shape[1], strip):
-            out[:, top : top + strip] -= left[:, top : top + strip] @ right
+
+def _reflect_block(corner: Array, v: Array, gain: float) -> None:
+    width = v.shape[1]
+    diagonal = np.s_[:, np.arange(width), np.arange(width)]
+    upper = ~np.tri(width, k=-1, dtype=bool)
+    v[..., :width] *= upper
+    signs = np.copysign(1, v[diagonal])
+    # A float32 sum of many millions of squares would drift by several percent.
+    norms = np.sqrt(np.einsum("...i,...i", v, v, dtype=np.float64))
+    v[diagonal] += signs * norms
+    inverse_t = (v @ v.mT) * upper
+    inverse_t[diagonal] = norms * abs(v[diagonal])  # half of the new squared norm
+
+    # These signs make R's diagonal positive, without which Q is not Haar-distributed.
+    corner[diagonal] = start = -gain * signs
+    weights = np.empty((len(v), width, corner.shape[-1]), v.dtype)
+    np.multiply(v[..., :width], start[:, None], out=weights[..., :width])
+    np.matmul(v[..., width:], corner[:, width:, width:], out=weights[..., width:])
+    weights = _upper_inverse(inverse_t) @ weights
+    # In strips, which keep the product small, and in the cache until it is subtracted.
+    left, right, out = (v.mT, weights, corner)
+    if out.strides[-1] > out.strides[-2]:
+        left, right, out = weights.mT, v, corner.mT
+    strip = max(_LEAST_STRIP, _STRIP_VALUES // out.shape[-1])
+    for top in range(0, out.shape[1], strip):
+        out[:, top : top + strip] -= left[:, top : top + strip] @ right
 
 
 def _upper_inverse(matrices: Array) -> Array:
