@@ -67,7 +67,10 @@ def _is_plain(out: Any, size: Any, dtype: Any) -> bool:
 
 
 def _as_floats(value: Any) -> NDArray[np.float64] | None:
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:  # it is ragged, but NumPy may first object to the other parameter
+        return None
     return array.astype(np.float64, copy=False) if np.can_cast(array.dtype, np.float64) else None
 
 

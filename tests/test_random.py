@@ -12,7 +12,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy import stats
@@ -80,6 +80,7 @@ def outcome(function, *args):
 
 
 @settings(max_examples=1500)
+@example("normal", False, "a", [[1], [2, 3]], None)
 @given(st.sampled_from(["normal", "uniform"]), st.booleans(), parameters, parameters, sizes)
 def test_two_parameters(name, is_global, first, second, size):
     pair = (ours, np.random) if is_global else (ours.default_rng(0), np.random.default_rng(0))
