@@ -1,10 +1,14 @@
 import shutil
+import sys
 from glob import glob
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+
+if sys.platform == "win32":
+    sys.exit("initfast needs POSIX threads and GNU C, so on Windows install it under WSL.")
 
 binding = Extension(
     "initfast._engine.binding",

@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False, boundscheck=False
+# cython: language_level=3, auto_pickle=False, boundscheck=False, freethreading_compatible=True
 """The binding to the C library. It converts arguments; its callers validate them."""
 
 cimport cython
