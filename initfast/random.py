@@ -14,7 +14,8 @@ from ._api.fill import fill
 from ._engine.target import Relay
 from ._targets.destination import destination
 from ._weights import schemes
-from ._weights.formats import format_of
+from ._weights.distributions import check_fits
+from ._weights.formats import FLOAT64, Format, format_of
 from ._weights.keys import Key
 
 __all__ = [
@@ -30,7 +31,7 @@ __all__ = [
 ]
 
 _FLOAT64 = np.dtype(np.float64)
-_NUMBERS = {float, int, np.float64}
+_NUMBERS = float, int, np.float32, np.float16, np.integer
 _STANDARD = {"normal": (schemes.normal, 0.0, 1.0), "uniform": (schemes.uniform, 0.0, 1.0)}
 _LARGEST = 1e300  # the kernels refuse what may overflow, where NumPy gives infinities
 
@@ -74,6 +75,17 @@ def _as_floats(value: Any) -> NDArray[np.float64] | None:
     return array.astype(np.float64, copy=False) if np.can_cast(array.dtype, np.float64) else None
 
 
+def _check_extremes(name: str, loc: NDArray[Any], scale: NDArray[Any], format: Format) -> None:
+    """Refuse what a narrow type cannot hold, as the core does for a single distribution."""
+    loc, scale = (each.ravel() for each in np.broadcast_arrays(loc, scale))
+    size = abs(loc) + abs(scale)
+    for at in size.argmax(), np.where(scale != 0, size, np.inf).argmin():
+        if name == "normal":
+            check_fits(schemes.normal((), loc[at], scale[at]), format)
+        else:
+            check_fits(schemes.uniform((), *sorted([loc[at], loc[at] + scale[at]])), format)
+
+
 def _with_arrays(
     source: Any, name: str, first: Any, second: Any, size: Any, dtype: Any, out: Any
 ) -> Any:
@@ -86,7 +98,7 @@ def _with_arrays(
     if loc is None or other is None:
         numpys(first, second, size)  # some objects it takes, as it does a Decimal
         loc, other = np.asarray(first, np.float64), np.asarray(second, np.float64)
-    whole = size if out is None or size is not None else tuple(out.shape)
+    whole = size if out is None or size is not None else tuple(np.shape(out))
     with np.errstate(all="ignore"):
         try:
             scale = other if name == "normal" else other - loc
@@ -100,6 +112,8 @@ def _with_arrays(
         result, target, *_ = destination(
             shape, out, dtype or (_FLOAT64 if out is None else None), None
         )
+        if target.format is not FLOAT64 and scale.size and loc.size:
+            _check_extremes(name, loc, scale, target.format)
         is_own = out is None and target.format is target.format.working
         values = result if is_own else np.empty(shape, target.format.working.name)
         fill(_STANDARD[name], None, values, None, source, None, None)
@@ -115,15 +129,15 @@ def _with_arrays(
 def _two_parameters(
     source: Any, name: str, first: Any, second: Any, size: Any, dtype: Any, out: Any
 ) -> Any:
-    are_numbers = type(first) in _NUMBERS and type(second) in _NUMBERS
-    least = 0 if name == "normal" else first
-    if are_numbers and abs(first) < _LARGEST and least < second < _LARGEST:
-        scheme = _STANDARD[name][0], first, second
-        if out is not None:
-            return fill(scheme, size, out, dtype, source, None, None)
-        return _new(
-            source, scheme, size, _FLOAT64 if dtype is None else format_of(dtype).numpy_dtype
-        )
+    if isinstance(first, _NUMBERS) and isinstance(second, _NUMBERS):
+        first, second = float(first), float(second)
+        least = 0 if name == "normal" else first
+        if abs(first) < _LARGEST and least < second < _LARGEST:
+            scheme = _STANDARD[name][0], first, second
+            if out is not None:
+                return fill(scheme, size, out, dtype, source, None, None)
+            kind = _FLOAT64 if dtype is None else format_of(dtype).numpy_dtype
+            return _new(source, scheme, size, kind)
     return _with_arrays(source, name, first, second, size, dtype, out)
 
 

@@ -1,5 +1,8 @@
+from unittest import mock
+
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 import initfast
 from initfast._engine import binding, settings
@@ -13,6 +16,9 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+# Hypothesis also tries the literals of whichever modules are loaded, so that a test's examples
+# would depend on the tests before it.
+mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 
 @pytest.fixture(params=binding.backends())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import initfast
@@ -67,6 +68,11 @@ def assert_same_bits(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     bits = f"u{actual.itemsize}"
     np.testing.assert_array_equal(actual.view(bits), expected.view(bits))
+
+
+def import_flax():
+    """Flax uses JAX's private names, so for a while it cannot be imported beside a new JAX."""
+    return [pytest.importorskip(f"flax.{api}", exc_type=ImportError) for api in ("linen", "nnx")]
 
 
 def run_python(code, prelude="", **options):

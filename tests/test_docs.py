@@ -16,7 +16,7 @@ import initfast
 import initfast.jax
 import initfast.torch
 
-from .support import LOOPBACK, ROOT, run_python
+from .support import LOOPBACK, ROOT, import_flax, run_python
 
 MODULES = [m.name for m in pkgutil.walk_packages(initfast.__path__, "initfast.")]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -61,6 +61,8 @@ def test_public_names_have_docstrings():
     ],
 )
 def test_manual_snippets(page, tmp_path):
+    if "from flax" in snippets(page):
+        import_flax()
     environment = (
         os.environ
         | LOOPBACK
@@ -73,8 +75,13 @@ def test_manual_snippets(page, tmp_path):
 
 def test_links_lead_somewhere():
     for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in anchors, (page.name, anchor)
 
 
 def test_the_classic_lines_and_their_translations_agree():

@@ -55,7 +55,8 @@ def output_of(*arguments):
 
 
 def test_fast_llama():
-    assert output_of("examples/fast_llama.py", "1").count("std 0.0200") == 2
+    stock, ours = map(float, re.findall(r"std (\S+)", output_of("examples/fast_llama.py", "1")))
+    assert ours == 0.02 == pytest.approx(stock, rel=0.01)  # torch 2.11's bfloat16 gives 0.0199
 
 
 def test_training_does_not_depend_on_the_number_of_ranks():

@@ -28,3 +28,11 @@ def test_the_wheel_has_one_extension_and_every_header_that_cuda_needs(tmp_path):
                 assert wheel.read(packed) == header.read_bytes()
     assert len([name for name in names if name.endswith(".so")]) == 1
     assert {"initfast/py.typed", "initfast/_engine/binding.pyi"} < set(names)
+
+
+def test_on_windows_the_build_stops_with_one_sentence():
+    program = "import runpy, sys, setuptools, Cython.Build; sys.platform = 'win32'; "
+    command = [sys.executable, "-c", program + "runpy.run_path('setup.py')"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.endswith("WSL.\n") and result.stderr.count(".") == 1

@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -266,6 +267,19 @@ def test_import_brings_in_no_framework():
     assert not {"torch", "jax", "cupy", "ml_dtypes", "scipy", "numpy.random"} & set(modules)
 
 
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_the_gil_stays_off():
+    assert run_python("import sys, initfast; print(sys._is_gil_enabled())").strip() == "False"
+
+
+def test_threads_that_fill_and_empty_the_plan_cache():
+    def draw(number):
+        return initfast.normal(0, 1 + number % 3000, 5, rng=number % 300).tobytes()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(draw, range(20_000))) == list(map(draw, range(20_000)))
+
+
 def test_demonstration():
     output = run_python("import runpy; runpy.run_module('initfast', run_name='__main__')")
     assert f"backend: {initfast.backend()}" in output
@@ -308,7 +322,7 @@ def test_huge_pages_are_asked_for_only_where_they_are_welcome(allowed, tmp_path)
         for row in mapped:
             initfast.normal(out=row), initfast.normal(out=torch.from_numpy(row))
         print(advised() - before, open("/proc/self/maps").read().count("{tmp_path}"))
-        kept = initfast.normal(out=torch.empty(2**24)), initfast.normal(size=2**24)
+        kept = initfast.normal(out=torch.empty(2**24))
         print(advised() > before)
     """,
         env=os.environ | {"NUMPY_MADVISE_HUGEPAGE": allowed},

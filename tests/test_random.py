@@ -157,6 +157,31 @@ def test_each_call_is_the_cores_with_the_generators_next_key():
     assert_same_bits(initfast.normal(size=300, rng=np.random.RandomState(5), dtype=float), first)
 
 
+@pytest.mark.parametrize(
+    "name", ["normal", "uniform", "random", "standard_normal", "rand", "randn"]
+)
+def test_functions_follow_the_global_seed_and_advance_it(name):
+    def two_draws(seed):
+        np.random.seed(seed)
+        return [getattr(ours, name)() for _ in range(2)]
+
+    assert two_draws(0) == two_draws(0) and len({*two_draws(0), *two_draws(1)}) == 4
+
+
+@pytest.mark.parametrize("name", ["normal", "uniform"])
+def test_numpy_scalars_act_as_numbers_and_arrays_must_fit_the_dtype(name):
+    def draw(*parameters, dtype):
+        return getattr(ours.default_rng(0), name)(*parameters, 9999, dtype=dtype)
+
+    for dtype in "bfloat16", "float32":
+        assert_same_bits(
+            draw(np.int8(0), np.float32(0.75), dtype=dtype), draw(0, 0.75, dtype=dtype)
+        )
+    for second, message in (np.float32(1e-9), "zeros"), ([1e-9], "zeros"), ([1e6], "overflows"):
+        with pytest.raises(ValueError, match=message):
+            draw(0, second, dtype="Half")
+
+
 def test_it_is_a_generator():
     rng = ours.default_rng(0)
     assert isinstance(rng, np.random.Generator) and ours.default_rng(rng) is rng

@@ -23,6 +23,7 @@ for name in "${sets[@]}"; do
     cd "$work/$name"
     tar -xf ../*.tar.gz --strip-components 1
     touch pins.txt
+    wanted=(-e ".[test]") left_out=()
     case $name in
     lowest)
         python=3.11
@@ -30,14 +31,21 @@ for name in "${sets[@]}"; do
             tr '>' '=' >pins.txt
         ;;
     newest) python=3.14+gil ;;
-    free-threaded) python=3.14t ;;
+    free-threaded)
+        # safetensors has no such wheel, and the torch tests' models come from transformers.
+        python=3.14t
+        wanted=(-e ".[torch,jax,keras,plot]" flax hypothesis mpmath pytest pytest-xdist scikit-learn)
+        left_out=(--ignore=tests/{torch,cuda,test_docs.py,test_examples.py})
+        ;;
     *) echo "there is no set of versions called $name" >&2 && exit 2 ;;
     esac
     uv venv -q --python "$python"
     source .venv/bin/activate
-    uv pip install -q -c pins.txt -e ".[test]"
+    uv pip install -q -c pins.txt "${wanted[@]}"
     uv pip install -q --no-deps timm
-    echo "== $name: $(python -V)" $(uv pip freeze -q | grep -E '^(numpy|torch|jax|keras|transformers)==')
-    pytest -q "${@:2}"
+    echo "== $name: $(python -VV)"
+    uv pip freeze -q | grep -E '^(numpy|torch|jax|keras|transformers)=='
+    python tools/use_extra.py torch
+    pytest -q -n auto --maxprocesses 4 "${left_out[@]}" "${@:2}"
     deactivate
 done

@@ -5,6 +5,9 @@ cd "$(dirname "$0")/.."
 
 python3 -m venv .venv
 source .venv/bin/activate
-pip install -q torch==2.13.0 -e ".[test]"
-pip install -q --no-deps timm # the tests need none of the torchvision that it asks for
-pytest -q "$@"
+install() { pip install -q -c tools/constraints.txt "$@"; }
+# torch's CPU build is gigabytes smaller. Where that page cannot be reached, pip goes on without it.
+install --no-deps --retries 1 --timeout 20 -f https://download.pytorch.org/whl/cpu/torch/ torch
+install -e ".[test]"
+install --no-deps timm # the tests need none of the torchvision that it asks for
+pytest -q -n auto --maxprocesses 4 "$@"

@@ -13,7 +13,7 @@ import numpy as np
 from .._weights import arguments
 from . import binding
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 STREAM_VERSION = 1
 
 _backend = ""

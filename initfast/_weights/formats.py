@@ -59,8 +59,9 @@ def format_of(dtype: Any, name: str = "dtype") -> Format:
         return KNOWN_DTYPES[dtype]
     except (KeyError, TypeError):
         pass
+    is_a_word = isinstance(dtype, str) and len(dtype) > 3  # in NumPy's codes, case matters
     try:
-        spelled = np.dtype(dtype).name
+        spelled = np.dtype(dtype.lower() if is_a_word else dtype).name
     except (TypeError, ValueError):
         spelled = str(dtype).removeprefix("torch.")
     spelled = spelled.lower()

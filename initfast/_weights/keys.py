@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import hashlib
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex, TypeAlias
 
@@ -110,12 +112,29 @@ def _integer_key(seed: int) -> Key:
     return key_from_words(next_words(np.random.PCG64(seed)))
 
 
+def _fresh_key() -> Key:
+    return key_from_words(WORDS.unpack(os.urandom(WORDS.size)))
+
+
+_unseeded = contextvars.ContextVar[Callable[[], Key]]("unseeded", default=_fresh_key)
+
+
+@contextlib.contextmanager
+def unseeded_keys(source: Callable[[], Key]) -> Iterator[None]:
+    """Give calls that have no `rng` their keys from `source`, in place of fresh entropy."""
+    token = _unseeded.set(source)
+    try:
+        yield
+    finally:
+        _unseeded.reset(token)
+
+
 def key_of(rng: Any, name: str = "rng") -> Key:
     """Return the key that `rng` stands for. A generator advances, so call this last."""
     if isinstance(rng, Key):
         return rng
     if rng is None:
-        return key_from_words(WORDS.unpack(os.urandom(WORDS.size)))
+        return _unseeded.get()()
     try:
         if isinstance(rng, bool):
             raise TypeError

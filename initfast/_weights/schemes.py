@@ -65,7 +65,7 @@ def truncated(whole: Shape, loc: Any, scale: Any, cut: Any, bounds: Any) -> Trun
 def _fans(whole: Shape, given: Any, layout: Any) -> tuple[float, ...]:
     if given is None:
         return layouts.fans(whole, layout)
-    if layout != "out_in":
+    if not (isinstance(layout, str) and layout.lower() == "out_in"):
         raise TypeError("pass fans or layout, not both")
     fans = tuple(real(fan, "each of fans") for fan in pair(given, "fans"))
     if min(fans) <= 0:

@@ -43,6 +43,15 @@ def _key_words(key: Any) -> Any:
     return data
 
 
+def _raised(scale: Any, power: float, kind: Any) -> Any:
+    """A variance may be beyond a narrow type's range when its square root is not."""
+    narrow, wide = jnp.asarray(scale, kind), jnp.asarray(scale, float)
+    is_lost = ~jnp.isfinite(narrow) | ((narrow == 0) & (wide != 0))
+    # Each branch gets a harmless value where it is not used, or its gradient would be NaN.
+    from_wide = (jnp.where(is_lost, wide, 1) ** power).astype(kind)
+    return jnp.where(is_lost, from_wide, jnp.where(is_lost, 1, narrow) ** power)
+
+
 def _initializer(
     theirs: Initializer,
     recipe_for: Callable[[Shape, float], Unkeyed],
@@ -69,7 +78,7 @@ def _initializer(
             return theirs(key, shape, dtype, out_sharding)
         values = fill(recipe, words, extents, kind, out_sharding)
         # A traced or array scale is applied by JAX, which can then differentiate it.
-        return values if known else values * jnp.asarray(scale, kind) ** power
+        return values if known else values * _raised(scale, power, kind)
 
     return init
 

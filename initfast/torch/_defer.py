@@ -75,17 +75,17 @@ def _running(build: logs.Build, seed: int) -> Iterator[None]:
 def recording(keys: Naming | int) -> Iterator[Recorder]:
     """Be a build, keyed by name or from a seed by order. Code in it runs `_compat.watched`."""
     naming = keys if isinstance(keys, Naming) else None
-    build = (session := Recorder(naming)).build
+    build = (result := Recorder(naming)).build
     try:
         with _running(build, keys.root.bits % 2**64 if isinstance(keys, Naming) else keys):
-            yield session
+            yield result
         with _compat.plainly():
-            members = list(held_tensors(session.model))
+            members = list(held_tensors(result.model))
             if naming:
                 _settle_keys(members, naming)
             made = len(build.storages)
             _keep_waiting(members, build)
-            session.made_tensors = len(build.storages) < made
+            result.made_tensors = len(build.storages) < made
             _make_the_rest_real(build)
     except BaseException:
         # The traceback holds the half-built model, which must not be allocated. What is used
@@ -98,14 +98,24 @@ def recording(keys: Naming | int) -> Iterator[Recorder]:
 
 
 def _settle_keys(members: list[Held], naming: Naming) -> None:
-    """Key each draw that still has no name by the first tensor that it has reached."""
-    known = {named.name: named for named in naming.by_storage.values()}
+    """Key each draw that still has no name by the nearest tensor that it has reached.
+
+    So a snapshot of a weight, or something computed from it, does not take the weight's name.
+    """
+    known = {each.name: each for tensors in naming.by_storage.values() for each in tensors.values()}
     naming.by_storage = {}
-    for held in sorted(members, key=lambda held: held.is_attribute):
-        for log in logs.logs_of(held.tensor):
-            named = known.get(held.name) or Named(naming.root, held.name)
-            named.receive(log.draws.values())
-            log.draws = {}
+    reached = [(held, log) for held in members for log in logs.logs_of(held.tensor) if log.draws]
+    nearest: dict[int, tuple[Any, ...]] = {}
+    for place, (held, log) in enumerate(reached):
+        for draw, (_, hops) in log.draws.items():
+            distance = held.is_attribute, hops, not held.is_parameter, place
+            nearest[draw] = min(nearest.get(draw, distance), distance)
+    for place, (held, log) in enumerate(reached):
+        named = known.get(held.name) or Named(naming, held.name)
+        for draw, arrival in log.draws.items():
+            named.receive([arrival], may_settle=nearest[draw][-1] == place)
+    for _, log in reached:
+        log.draws = {draw: each for draw, each in log.draws.items() if not naming.owns(each.key)}
 
 
 def _keep_waiting(members: list[Held], build: logs.Build) -> None:
@@ -189,10 +199,10 @@ def defer(
     if isinstance(build, nn.Module) or not callable(build):
         raise TypeError("build must be a function that returns the model, such as lambda: Model()")
     by_name = arguments.choice(keys, "keys", ("order", "name")) == "name"
-    with recording(Naming(Key(seed)) if by_name else arguments.integer(seed, "seed")) as session:
+    with recording(Naming(Key(seed)) if by_name else arguments.integer(seed, "seed")) as result:
         with _compat.watched():
             model = build()
         if not isinstance(model, nn.Module):
             raise TypeError(f"build must return a torch.nn.Module, not {type(model).__name__}")
-        session.model = model
+        result.model = model
     return model

@@ -113,12 +113,21 @@ def _with_origin(get: Function, needs_it: Callable[[Tensor], bool]) -> Function:
     return get_with_origin
 
 
+def _set_data(tensor: Tensor, data: Tensor) -> None:
+    """torch changes only a DTensor's outer shell, and so loses the values."""
+    is_ours = _compat.is_dtensor(tensor) and _compat.is_included(SAMPLING)
+    if is_ours and (data.shape, data.dtype) == (tensor.shape, tensor.dtype):
+        tensor.detach().copy_(data.detach())
+    else:
+        Tensor.data.__set__(tensor, data)  # type: ignore[attr-defined]
+
+
 @contextlib.contextmanager
 def _keeping_origins(kind: type, needs_it: Callable[[Tensor], bool]) -> Iterator[None]:
     """Let a write to `.data` or `.detach()` find the shards that the tensor stands for."""
     data: Any = Tensor.data
     with (
-        replaced(kind, "data", property(_with_origin(data.__get__, needs_it), data.__set__)),
+        replaced(kind, "data", property(_with_origin(data.__get__, needs_it), _set_data)),
         replaced(kind, "detach", _with_origin(Tensor.detach, needs_it)),
     ):
         yield

@@ -63,6 +63,8 @@ _thread = _ThreadState()
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the CPU's generator for a block, and set the accelerators' present seeds aside."""
+    if not -(2**63) <= seed < 2**64:
+        raise ValueError(f"seed must fit in 64 bits, as torch's do, not {seed}")
     _read_seeds_when_cuda_starts()
     outer, state, block = _thread.block, torch.get_rng_state(), _DeviceSeeds()
     torch.default_generator.manual_seed(seed)

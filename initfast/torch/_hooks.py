@@ -61,11 +61,12 @@ def _diverted(point: HookPoint, wrapper: Function) -> Iterator[None]:
     code, keywords = function.__code__, function.__kwdefaults__
     original = types.FunctionType(code, function.__globals__, argdefs=function.__defaults__)
     function.__kwdefaults__ = {"initfast_wrapper": functools.partial(wrapper, original)}
-    function.__code__ = _trampoline.__code__
+    function.__code__, function.__wrapped__ = _trampoline.__code__, original  # for `inspect`
     try:
         yield
     finally:
         function.__code__, function.__kwdefaults__ = code, keywords
+        del function.__wrapped__
 
 
 def _install_waiting(is_imported: Callable[[str], bool]) -> None:

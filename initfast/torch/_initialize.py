@@ -7,16 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._weights.keys import Key, RngLike
+from .._weights.keys import Key, RngLike, unseeded_keys
 from . import _compat, _layers, _rules
 from ._defer import recording
 from ._lazy import logs
 from ._lazy.geometry import Geometry
 from ._lazy.history import Blank
 from ._lazy.naming import Named, Naming
+from ._loading import restore_ties
 from ._materialize import checked_device, follow_inner_device, is_unwritten, materialize
 from ._memory import CPU, with_index
-from ._modules import Held, Model, check_module, check_not_flattened, held_tensors
+from ._modules import Held, Model, check_module, check_not_flattened, held_tensors, tie_of
 from ._rules import Rule, Rules
 from ._targets import held_parts
 
@@ -51,10 +52,24 @@ def _meta_as_deferred(members: list[Held], device: Any, build: logs.Build) -> It
         raise
 
 
+def _with_one_tensor_for_each_tie(members: list[Held]) -> list[Held]:
+    """Loading with ``assign=True``, for one, leaves different objects over the same memory."""
+    first: dict[Any, Tensor] = {}
+    tensors = [first.setdefault(tie_of(held), held.tensor) for held in members]
+    return [
+        held if tensor is held.tensor else held._replace(tensor=tensor)
+        for held, tensor in zip(members, tensors, strict=True)
+    ]
+
+
+def _has_shards(tensor: Any) -> bool:
+    return _compat.is_dtensor(tensor) and not all(p.is_replicate() for p in tensor.placements)
+
+
 def _register(naming: Naming, tensor: Tensor, named: Named) -> None:
     for inner in _compat.inner_tensors(tensor):
         if _compat.has_storage(inner):
-            naming.by_storage.setdefault(inner.untyped_storage(), named)
+            naming.add(inner, named)
 
 
 def _zero_padding(members: list[Held], selected: set[Tensor]) -> list[Callable[[], Any]]:
@@ -84,7 +99,11 @@ def _apply_function(rule: Rule, naming: Naming, names: dict[Tensor, Named]) -> N
     has_written = False
     for held, _ in rule.steps:
         tensor, named = held.tensor, names[held.tensor]
-        with _compat.gathered_if_partitioned(tensor), _compat.watched():
+        with (
+            _compat.gathered_if_partitioned(tensor),
+            _compat.watched(),
+            unseeded_keys(named.next_key),
+        ):
             naming.current, naming.by_storage, named.was_written = named, {}, False
             with _compat.no_torch_function():
                 _register(naming, tensor, named)
@@ -104,16 +123,18 @@ def _apply_rules(
 ) -> None:
     selected = {step.held.tensor for rule in rules for step in rule.steps}
     clear_padding = _zero_padding(members, selected)
-    for rule in rules:
-        if rule.core is None:
-            _apply_function(rule, naming, names)
-            continue
-        for held, options in rule.steps:
-            key = names[held.tensor].next_key() if rule.draws else None
-            rule.action(out=held.tensor, rng=key, **options)
-    naming.current = None
-    for clear in clear_padding:
-        clear()
+    try:
+        for rule in rules:
+            if rule.core is None:
+                _apply_function(rule, naming, names)
+                continue
+            for held, options in rule.steps:
+                key = names[held.tensor].next_key() if rule.draws else None
+                rule.action(out=held.tensor, rng=key, **options)
+    finally:  # after an error too, or a second attempt would find the rows not zero
+        naming.current = None
+        for clear in clear_padding:
+            clear()
 
 
 def _apply_own_code(
@@ -193,17 +214,19 @@ def initialize(
             f"not {type(how).__name__}"
         )
     check_not_flattened(model, "initialize")
-    device, members = checked_device(device), list(held_tensors(model, attributes=False))
+    device = checked_device(device)
+    members = [held for held in restore_ties(model) if not held.is_attribute]
     with _compat.no_torch_function():
-        rules = _rules.plan(model, members, how) if isinstance(how, Mapping) else None
         on_meta = [held for held in members if held.tensor.is_meta]
+        members = _with_one_tensor_for_each_tie(members)
+        rules = _rules.plan(model, members, how) if isinstance(how, Mapping) else None
         stays_deferred = (
             device is None and not on_meta and any(logs.is_waiting(h.tensor) for h in members)
         )
     naming = Naming(Key(seed))
     names: dict[Tensor, Named] = {}
     for held in members:
-        names.setdefault(held.tensor, Named(naming.root, held.name))
+        names.setdefault(held.tensor, Named(naming, held.name, _has_shards(held.tensor)))
 
     with contextlib.ExitStack() as undo_on_failure:
         with recording(naming) as recorder, torch.no_grad():

@@ -2,12 +2,14 @@
 
 import collections
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 
 from . import _compat
+from ._lazy.geometry import Geometry
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -62,6 +64,15 @@ def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
             for attribute, value in vars(owner).items():
                 if isinstance(value, Tensor) and not isinstance(value, UninitializedTensorMixin):
                     yield Held(path, owner, attribute, value, "attribute")
+
+
+def tie_of(held: Held) -> Any:
+    """Return what is equal for tied tensors: those over the same memory, whatever the objects."""
+    tensor = held.tensor
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested and tensor.numel()
+    if not is_dense or _compat.is_wrapper(tensor) or not _compat.has_storage(tensor):
+        return id(tensor)
+    return tensor.untyped_storage(), Geometry.of(tensor)
 
 
 def check_module(model: object, name: str = "model") -> None:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from .._api import constants, plain, scaled, structured
 from .._weights.recipes import NO_KEY
-from . import _layers
+from . import _compat, _layers
 from ._modules import Held, named_layers
 from ._targets import whole_shape
 
@@ -62,6 +62,10 @@ def label(selector: Any) -> str:
     return selector.__name__ if isinstance(selector, type) else repr(selector)
 
 
+def _will_be(layer: nn.Module, kind: type) -> bool:
+    return issubclass(getattr(layer, "cls_to_become", None) or type(layer), kind)
+
+
 class _Model:
     def __init__(self, model: nn.Module, members: list[Held]) -> None:
         self.layers = list(named_layers(model))
@@ -74,6 +78,12 @@ class _Model:
             for path, layer in self.layers
             for attribute in _layers.computed_weights(layer)
         ]
+        self.lazy = [
+            (layer, f"{path}.{attribute}".lstrip("."))
+            for path, layer in self.layers
+            for attribute, parameter in _compat.own_tensors(layer)[0].items()
+            if nn.parameter.is_lazy(parameter)
+        ]
 
     def select(self, selector: Any) -> list[Held]:
         if isinstance(selector, tuple | types.UnionType):
@@ -85,12 +95,14 @@ class _Model:
         if isinstance(selector, str):
             matches = re.compile(fnmatch.translate(selector)).match
             computed = [name for _, name in self.computed if matches(name)]
+            lazy = [name for _, name in self.lazy if matches(name)]
             found = [held for held in self.members if matches(held.name)]
             # "*.bias" must not clear an attention mask of that name.
             selected = [held for held in found if held.is_parameter] or found
         elif isinstance(selector, type) and issubclass(selector, nn.Module):
             computed = [name for layer, name in self.computed if isinstance(layer, selector)]
             computed = [name for name in computed if "bias" not in name.rpartition(".")[2]]
+            lazy = [name for layer, name in self.lazy if _will_be(layer, selector)]
             paths = dict.fromkeys(
                 path for path, layer in self.layers if isinstance(layer, selector)
             )
@@ -100,6 +112,11 @@ class _Model:
         else:
             raise TypeError(
                 f"a rule selects by a name pattern or a layer class, not by {selector!r}"
+            )
+        if lazy:
+            raise ValueError(
+                f"the rule for {label(selector)} selects {lazy[0]}, which belongs to a lazy layer "
+                "and has no shape yet; call the model once first"
             )
         if computed:
             raise ValueError(

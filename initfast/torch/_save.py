@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._weights import arguments
 from . import _compat
 from ._lazy import logs, replay
 from ._loading import restore_ties
@@ -42,6 +43,11 @@ def _is_transformers_model(model: nn.Module) -> bool:
 
 def _checkpoint_tensors(model: nn.Module) -> dict[str, Tensor]:
     """Return the tensors to write, by their names in the checkpoint. They stay deferred."""
+    if _is_transformers_model(model) and getattr(model, "peft_config", None):
+        raise TypeError(
+            "from_pretrained could not read a model with PEFT adapters back; "
+            "save it before adding them"
+        )
     state = model.state_dict()
     if others := [name for name, value in state.items() if not isinstance(value, Tensor)]:
         raise TypeError(f"safetensors holds only tensors, which {', '.join(others)} is not")
@@ -149,7 +155,8 @@ def save(
     model : torch.nn.Module
         A model from `defer` that has not been sharded. Real tensors are written as they are.
     directory : path
-        Made if need be. It must not hold a checkpoint, and holds none if the save is interrupted.
+        Made if need be. It must not hold a checkpoint, and holds none that loads if the save is
+        interrupted.
     max_shard_size : int or str
         In bytes, or as in "500MB". A larger tensor gets a shard to itself.
     """
@@ -159,6 +166,8 @@ def save(
         raise ImportError("initfast.torch.save needs initfast[save]") from error
 
     check_module(model)
+    if not isinstance(max_shard_size, str):
+        max_shard_size = arguments.integer(max_shard_size, "max_shard_size", 1)
     members = restore_ties(model)
     with _compat.plainly():
         check_complete(members, "error")

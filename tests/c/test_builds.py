@@ -1,7 +1,9 @@
 """The C library under other compilers, sanitizers and CPUs. Every warning is an error."""
 
 import math
+import platform
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +19,7 @@ pytestmark = pytest.mark.toolchain
 
 FLAGS = "-std=gnu11 -ffp-contract=off -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow -Werror"
 HOST = binding.backends()
+ZIG = f"{sys.executable} -m ziglang cc -O0"
 BUILDS = {  # compiler, what runs its programs, and the backends to try
     "gcc": ("gcc -O2", "", [*HOST, "gpu"]),
     "clang": ("clang -O2", "", HOST),
@@ -26,6 +29,7 @@ BUILDS = {  # compiler, what runs its programs, and the backends to try
         ["avx512"],
     ),
     "arm": ("aarch64-linux-gnu-gcc -O2 -static", "qemu-aarch64", ["neon", "portable"]),
+    "musl": (f"{ZIG} -target {platform.machine()}-linux-musl", "", HOST),
     "address": (
         "clang -O0 -fsanitize=address,undefined -fno-sanitize-recover=all",
         "",
@@ -74,22 +78,33 @@ class Harness:
                 assert self.process.stdout.read(view.nbytes) == expected.tobytes(), backend
 
 
-@pytest.fixture(scope="module", params=BUILDS)
-def harness(request, tmp_path_factory):
-    compiler, runner, backends = BUILDS[request.param]
-    folder, command = tmp_path_factory.mktemp(request.param), f"{compiler} {FLAGS}".split()
+def build(compiler, folder, emulates_avx512=False):
+    command = f"{compiler} {FLAGS}".split()
 
     def compile_one(source):
         subprocess.run([*command, f"-I{ROOT}/csrc", "-c", source], cwd=folder, check=True)
 
     sources = {path.name: path for path in [*ROOT.glob("csrc/*/*.c"), ROOT / "tests/c/harness.c"]}
-    if request.param == "avx512":
+    if emulates_avx512:
         sources["backend_avx512.c"] = ROOT / "tests/c/emulated_avx512.c"
     with ThreadPoolExecutor(initfast.get_num_threads()) as pool:
         list(pool.map(compile_one, sources.values()))
     subprocess.run([*command, *folder.glob("*.o"), "-lm", "-o", folder / "harness"], check=True)
+    return folder / "harness"
+
+
+@pytest.mark.parametrize("cpu", ["x86_64", "aarch64"])
+def test_it_compiles_and_links_for_macos(cpu, tmp_path):
+    mach_o = bytes.fromhex("cffaedfe")
+    assert build(f"{ZIG} -target {cpu}-macos", tmp_path).read_bytes().startswith(mach_o)
+
+
+@pytest.fixture(scope="module", params=BUILDS)
+def harness(request, tmp_path_factory):
+    compiler, runner, backends = BUILDS[request.param]
+    program = build(compiler, tmp_path_factory.mktemp(request.param), request.param == "avx512")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*runner.split(), folder / "harness"], **pipes) as process:
+    with subprocess.Popen([*runner.split(), program], **pipes) as process:
         yield Harness(process, backends)
     assert process.returncode == 0
 

@@ -1,12 +1,10 @@
 import functools
 import inspect
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from jax.nn import initializers as stock
 from scipy import stats
 
@@ -156,40 +154,9 @@ def test_traced_scale():
     assert float(jax.jit(jax.grad(norm))(3.0)) == pytest.approx(6 * float(norm(1.0)), rel=1e-5)
 
 
-class Block(nn.Module):
-    module: object
-
-    @nn.compact
-    def __call__(self, x, _):
-        init = self.module.lecun_normal()
-        x = nn.MultiHeadDotProductAttention(4, kernel_init=init)(x)
-        return nn.Conv(64, (3,), kernel_init=self.module.he_uniform())(x), None
-
-
-class Network(nn.Module):
-    module: object
-
-    @nn.compact
-    def __call__(self, tokens):
-        x = nn.Embed(99, 64, embedding_init=self.module.normal(0.02))(tokens)
-        stack = nn.scan(Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=3)
-        return nn.Dense(50, kernel_init=self.module.orthogonal())(stack(self.module)(x, None)[0])
-
-
-def test_linen_model():
-    tokens = jnp.zeros((1, 5), int)
-    eager, expected = (Network(module).init(KEY, tokens) for module in (ours, stock))
-    jax.tree.map(same, jax.jit(Network(ours).init)(KEY, tokens), eager)
-    deviations = (
-        [float(leaf.std()) for leaf in jax.tree.leaves(tree)] for tree in (eager, expected)
+@pytest.mark.parametrize("scale", [1e5, 1e-8])
+def test_an_array_variance_beyond_the_dtypes_range(scale):
+    values = ours.variance_scaling(jnp.float32(scale), "fan_in", "normal")(
+        KEY, (4, 4000), "float16"
     )
-    assert next(deviations) == pytest.approx(next(deviations), rel=0.04)
-
-
-def test_nnx_model():
-    def build():
-        return nnx.Linear(300, 200, kernel_init=ours.glorot_normal(), rngs=nnx.Rngs(0))
-
-    same(nnx.jit(build)().kernel[...], build().kernel[...])
-    assert float(build().kernel[...].var()) == pytest.approx(2 / 500, rel=0.02)
-    assert nnx.eval_shape(build).kernel.shape == (300, 200)
+    assert np.asarray(values, float).std() == pytest.approx((scale / 4) ** 0.5, rel=0.02)

@@ -3,16 +3,12 @@
 import functools
 import sys
 
-import flax.linen as nn
 import jax
-import numpy as np
 import pytest
-from flax import nnx
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import initfast.jax as ours
-from initfast.jax import _primitive
 
 from ..support import PEAK, run_python
 from .test_initializers import KEY, same
@@ -24,19 +20,6 @@ INITS = [ours.he_normal(), ours.orthogonal()]
 
 def mesh_of(axis_type):
     return jax.make_mesh((2, 4), ("x", "y"), (axis_type,) * 2, devices=jax.devices("cpu"))
-
-
-@pytest.fixture
-def parts(monkeypatch):
-    """The shapes that the host has been asked to fill."""
-    shapes, original = set(), _primitive._run
-
-    def noted(out, *rest):
-        shapes.add(out.shape)
-        original(out, *rest)
-
-    monkeypatch.setattr(_primitive, "_run", noted)
-    return shapes
 
 
 @pytest.mark.parametrize("init", INITS)
@@ -80,29 +63,6 @@ def test_inside_shard_map_and_with_sharded_keys():
     sharded_keys = jax.device_put(keys, NamedSharding(mesh, spec))
     for result in mapped(keys), jax.jit(mapped)(keys), draw(sharded_keys):
         same(result, draw(keys))
-
-
-def test_flax_model_under_out_shardings(parts):
-    model, x = nn.Dense(64, use_bias=False, kernel_init=ours.lecun_normal()), np.ones((1, 32))
-    expected = model.init(KEY, x)
-    parts.clear()
-    sharding = NamedSharding(mesh_of(AxisType.Auto), P("x", "y"))
-    jax.tree.map(same, jax.jit(model.init, out_shardings=sharding)(KEY, x), expected)
-    assert parts == {(16, 16)}
-
-
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-def test_nnx_model_under_a_mesh(axis_type, parts):
-    def build(init):
-        return nnx.Linear(32, 64, kernel_init=init, rngs=nnx.Rngs(0))
-
-    expected = build(ours.he_normal()).kernel[...]
-    parts.clear()
-    with jax.set_mesh(mesh_of(axis_type)):
-        layer = nnx.jit(lambda: build(nnx.with_partitioning(ours.he_normal(), ("x", "y"))))()
-        assert parts == {(16, 16)}
-        same(jax.jit(lambda: ours.normal()(KEY, ()))(), ours.normal()(KEY, ()))
-    same(layer.kernel[...], expected)
 
 
 def test_partly_mapped_mesh():

@@ -27,8 +27,10 @@ CALLS = [
     ("Orthogonal", {"gain": -2}),
     ("VarianceScaling", {"scale": 3, "mode": "fan_out", "distribution": "untruncated_normal"}),
     ("VarianceScaling", {"mode": "fan_avg", "distribution": "normal"}),
-    ("HeUniform", {"input_axes": [0], "output_axes": [-1]}),
 ]
+WITH_AXES = [("HeUniform", {"input_axes": [0], "output_axes": [-1]})]
+if "input_axes" not in inspect.signature(stock.HeUniform).parameters:  # as in Keras 3.10
+    WITH_AXES = []
 
 
 def values(tensor):
@@ -40,7 +42,7 @@ def test_every_name():
     assert all(issubclass(getattr(ours, name), getattr(stock, name)) for name in NAMES)
 
 
-@pytest.mark.parametrize(("name", "options"), CALLS)
+@pytest.mark.parametrize(("name", "options"), CALLS + WITH_AXES)
 @pytest.mark.parametrize("shape", [(3, 2, 100, 150), (90_000,)])
 def test_distribution_is_kerass(name, options, shape):
     initializers = [getattr(module, name)(seed=1, **options) for module in (ours, stock)]
@@ -82,12 +84,14 @@ def test_seeds():
 
 
 def test_golden_digests():
-    drawn = (
-        getattr(ours, name)(seed=7, **options)((3, 5, 40))
-        for name, options in CALLS
-        if name != "Orthogonal"
-    )
-    assert_pinned("keras", (values(each).tobytes() for each in drawn))
+    def drawn(calls):
+        for name, options in calls:
+            if name != "Orthogonal":
+                yield values(getattr(ours, name)(seed=7, **options)((3, 5, 40))).tobytes()
+
+    assert_pinned("keras without axes", drawn(CALLS))
+    if WITH_AXES:
+        assert_pinned("keras", drawn(CALLS + WITH_AXES))
 
 
 def test_a_saved_model_keeps_its_initializers(tmp_path):
@@ -108,6 +112,26 @@ def test_a_saved_model_keeps_its_initializers(tmp_path):
     )
     assert_same_bits(values(cell.kernel_initializer((4, 24))), values(cell.kernel))
     assert_same_bits(values(loaded(np.ones((1, 5, 4)))), values(model(np.ones((1, 5, 4)))))
+
+
+def test_orthogonal_is_orthogonal_and_follows_its_seed():
+    first, again, other = (values(ours.Orthogonal(2, seed)((3, 20, 8))) for seed in (1, 1, 2))
+    np.testing.assert_allclose(np.einsum("abi,abj", first, first), 4 * np.eye(8), atol=1e-5)
+    assert np.array_equal(first, again) and not np.allclose(first, other)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="only JAX traces a seed")
+def test_a_traced_seed():
+    import jax
+
+    seeds = keras.random.SeedGenerator(0)
+
+    def draw(state):
+        with keras.StatelessScope([(seeds.state, state)]):
+            return ours.HeNormal(seeds)((9, 9))
+
+    traced = jax.jit(draw)(np.array([5, 0], np.uint32))
+    assert_same_bits(values(traced), values(ours.HeNormal(5)((9, 9))))
 
 
 def test_a_layer_that_is_built_while_keras_traces():

@@ -1,5 +1,7 @@
 """What the adapter assumes of torch's private interfaces, and what happens when one is gone."""
 
+import inspect
+
 import pytest
 import torch
 from torch.distributed import tensor as dtensor
@@ -78,6 +80,11 @@ def test_a_dtensors_local_operations_are_recorded_and_known_for_what_they_are(dr
         with pytest.raises(RuntimeError, match="sharded or wrapped"), pytest.warns(match="random"):
             tensor.normal_()
     assert not drawn
+
+
+def test_a_diverted_function_keeps_its_signature():
+    with init.fast_init():
+        assert list(inspect.signature(torch.nn.init.dirac_).parameters) == ["tensor", "groups"]
 
 
 def test_fast_init_comes_before_a_mode():

@@ -297,20 +297,23 @@ def test_a_replay_has_the_settings_of_its_recording():
         torch.set_num_threads(threads)
 
 
-def test_errors_come_from_the_operation_itself():
-    for code in (
-        lambda w: w.half().fill_(1e9),
-        lambda w: w.copy_(torch.ones(3)),
-        lambda w: w @ w,
-        lambda w: w[:1].expand(4, 10).mul_(2),
-        lambda w: nn.Parameter(w).normal_(),
-        lambda w: w.normal_(0, -1),
-        lambda w: torch.empty(-1, 2),
-    ):
-        with pytest.raises(RuntimeError):
-            eager(holding(code))
-        with pytest.raises(RuntimeError):
-            defer(holding(code), seed=0)
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (lambda w: w.half().fill_(1e9), "without overflow"),
+        (lambda w: w.copy_(torch.ones(3)), r"\(10\) must match .*\(3\)"),
+        (lambda w: w @ w, "cannot be multiplied"),
+        (lambda w: w[:1].expand(4, 10).mul_(2), "more than one element"),
+        (lambda w: nn.Parameter(w).normal_(), "a leaf Variable"),
+        (lambda w: w.normal_(0, -1), "std >= 0"),
+        (lambda w: torch.empty(-1, 2), "negative dimension"),
+    ],
+)
+def test_errors_come_from_the_operation_itself(code, message):
+    with pytest.raises(RuntimeError, match=message):
+        eager(holding(code))
+    with pytest.raises(RuntimeError, match=message):
+        defer(holding(code), seed=0)
 
 
 def test_a_pool_that_was_already_running():

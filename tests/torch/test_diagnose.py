@@ -177,6 +177,35 @@ def test_nothing_is_left_changed(fails):
     assert not any(each._forward_hooks for each in model.modules())
 
 
+class SetByData(nn.Linear):
+    """Changes itself in its first call, as ActNorm, RWKV and quantization's observers do."""
+
+    def __init__(self):
+        super().__init__(256, 256)
+        self.calls = 0
+        self.register_buffer("table", None)
+        self.register_buffer("extremes", torch.zeros(1))
+
+    def forward(self, x):
+        self.calls, self.note, self.table = self.calls + 1, "seen", torch.ones(3)
+        self.weight.data[1:].div_(2)
+        self.bias.data = x.mean(0)
+        self.extremes.resize_(256).copy_(x.amax(0))
+        return super().forward(x)
+
+
+def test_a_model_that_changes_itself_is_put_back():
+    diagnose(model := eager(SetByData), BATCH)
+    assert_same_model(model, eager(SetByData))
+    assert (model.calls, model.table, hasattr(model, "note")) == (0, None, False)
+
+
+def test_a_layer_of_zeros_before_a_relu_is_dead():
+    model = plain(3, nn.ReLU, initfast.he_normal)
+    nn.init.zeros_(model[2].weight)
+    assert ((diagnosis := diagnose(model, BATCH)).verdict, diagnosis.culprit) == ("saturated", "2")
+
+
 def test_table_page_and_plot():
     model = nn.Sequential()
     model.add_module("<b>$x^", nn.Linear(256, 8))

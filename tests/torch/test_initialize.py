@@ -1,8 +1,6 @@
 import copy
 import functools
-import math
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -314,100 +312,60 @@ def test_a_transformers_model_on_the_meta_device():
     assert_identical(model.model.rotary_emb.inv_freq, eager(build).model.rotary_emb.inv_freq)
 
 
-def by_name(build, seed=0):
-    return materialize(defer(build, seed=seed, keys="name"))
+def test_different_objects_over_one_memory_are_tied():
+    rules = {nn.Linear: initfast.he_normal, "*.weight": lambda w: w.mul_(0.5)}
+    model = eager(NanoGPT)
+    model.load_state_dict(eager(NanoGPT).state_dict(), assign=True)
+    assert model.head.weight is not model.embedding.weight
+    assert_same_model(initialize(model, rules, seed=0), initialize(eager(NanoGPT), rules, seed=0))
 
 
-def test_adding_a_layer_changes_no_other():
-    def llama(layers):
-        config = transformers.LlamaConfig(**DECODER | {"num_hidden_layers": layers})
-        return tensors_of(by_name(lambda: transformers.LlamaForCausalLM(config)))
-
-    small, large = llama(2), llama(3)
-    for name, tensor in small.items():
-        assert_identical(large[name], tensor, name)
-    matrices = [tensor for tensor in large.values() if tensor.ndim == 2]
-    assert len({tensor[0, 0].item() for tensor in matrices}) == len(matrices) == 23
-    second_draw = KEY.child("lm_head.weight").child(1)
-    assert_identical(
-        small["lm_head.weight"], drawn_with(initfast.normal, (203, 64), second_draw, 0, 0.02)
-    )
+def test_parameters_that_are_parts_of_one_vector_keep_their_own_names():
+    flat = Titan()
+    vector = nn.utils.parameters_to_vector(flat.parameters()).detach()
+    nn.utils.vector_to_parameters(vector, flat.parameters())
+    assert_same_model(by_own_code(flat), by_own_code(Titan()))
 
 
-MAKERS = {
-    "tiny": lambda: torch.randn(()),
-    "computed": lambda: torch.rand(4).exp().log1p(),
-    "orthogonal": lambda: nn.init.orthogonal_(torch.empty(4, 4)),
-    "over a table": lambda: torch.eye(4).add_(torch.randn(4, 4) * 0.1),
-    "over a list": lambda: torch.tensor([1.0, 2.0]).normal_(),
-    "over NumPy's": lambda: torch.from_numpy(np.ones(3, np.float32)).mul_(torch.rand(3)),
-    "exponential": lambda: torch.empty(50).exponential_(),
-    "permutation": lambda: torch.randperm(50).float(),
-    "integers": lambda: torch.randint(9, (50,)) + torch.bernoulli(torch.full((50,), 0.5)),
-    "sparse": lambda: nn.init.sparse_(torch.empty(9, 3), 0.5),
-}
+def test_a_core_initializer_inside_a_function_follows_the_seed():
+    rules = {nn.Linear: lambda w: initfast.he_normal(out=w)}
+    expected = initialize(eager(two_layers), {nn.Linear: initfast.he_normal}, seed=3)
+    assert_same_model(initialize(eager(two_layers), rules, seed=3), expected)
+    assert initfast.Key() != initfast.Key()
 
 
-@pytest.mark.parametrize("maker", MAKERS)
-def test_a_tensors_values_depend_on_its_name_and_seed_alone(maker):
-    def build(names):
-        return lambda: nn.ParameterDict([(name, MAKERS[maker]()) for name in names])
-
-    first, second = by_name(build("ab")), by_name(build("cba"))
-    assert_identical(first["a"], second["a"])
-    assert_identical(first["b"], second["b"])
-    assert not torch.equal(first["a"], first["b"])
-    assert not torch.equal(first["a"], by_name(build("a"), seed=2**70)["a"])
+def test_memory_order_does_not_affect_torchs_other_samplers():
+    rules = {nn.Conv2d: lambda w: w.exponential_()}
+    layers = nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 3).to(memory_format=torch.channels_last)
+    assert torch.equal(*(initialize(layer, rules, seed=0).weight for layer in layers))
 
 
-def test_copies_stay_copies_and_take_the_first_name():
-    def build():
-        layer = nn.Linear(4, 4, bias=False)
-        model = nn.Sequential(*(copy.deepcopy(layer) for _ in range(3)))
-        nn.init.normal_(model[2].weight)
-        return model.bfloat16()
-
-    model, bound = by_name(build), math.sqrt(3) * (math.sqrt(2 / (1 + math.sqrt(5) ** 2)) / 2)
-    first = drawn_with(initfast.uniform, (4, 4), KEY.child("0.weight"), -bound, bound)
-    assert_identical(model[0].weight, first.bfloat16())
-    assert_identical(model[1].weight, first.bfloat16())
-    assert_identical(
-        model[2].weight,
-        drawn_with(initfast.normal, (4, 4), KEY.child("2.weight").child(1)).bfloat16(),
-    )
+@pytest.mark.parametrize("selector", [nn.BatchNorm1d, "*.weight"])
+def test_a_lazy_layer_is_not_skipped(selector):
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.LazyBatchNorm1d())
+    with pytest.raises(ValueError, match=r"1\.weight, which belongs to a lazy layer"):
+        initialize(model, {selector: initfast.zeros}, seed=0)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_real_models_by_name(name):
-    ours, expected = tensors_of(by_name(MODELS[name])), tensors_of(eager(MODELS[name]))
-    for path, tensor in ours.items():
-        if tensor.numel() > 2000:
-            assert tensor.float().std().item() == pytest.approx(
-                expected[path].float().std().item(), rel=0.1
-            )
+def test_a_padding_row_is_zero_after_a_failed_rule():
+    model = nn.Embedding(9, 4, padding_idx=2)
+    with pytest.raises(ZeroDivisionError):
+        initialize(model, {nn.Embedding: initfast.normal, "weight": lambda w: 1 / 0}, seed=0)
+    assert not model.weight[2].any()
 
 
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda w: w.sum().item(),
-        lambda w: w.numpy(),
-        lambda w: w[0].tolist(),
-        lambda w: w[w > 0],
-        lambda w: torch.randperm(4)[0].item(),
-    ],
-)
-def test_reading_random_values_by_name_is_an_error(read):
-    with pytest.raises(RuntimeError, match="with keys by name"):
-        by_name(lambda: (read(torch.randn(4, 4)), nn.Linear(2, 2))[1])
+def test_a_wrapper_with_layers_of_its_own_keeps_its_prefix():
+    model = nn.DataParallel(nn.ModuleDict({"head": nn.Linear(4, 4)}))
+    model.head = nn.Linear(4, 4)
+    initialize(model, {nn.Linear: initfast.he_normal}, seed=0)
+    assert not torch.equal(model.head.weight, model.module.head.weight)
 
 
-def test_random_values_that_no_name_reaches_are_an_error():
-    def build(generator):
-        model = nn.Linear(2, 2)
-        model.tables = [torch.randn(3, generator=generator), torch.linspace(0, 1, 3)[1].item()]
-        return model
-
-    with pytest.raises(RuntimeError, match="with keys by name"):
-        by_name(lambda: build(None))
-    assert by_name(lambda: build(torch.Generator().manual_seed(0))).tables[0].data_ptr()
+def test_assigned_data_and_local_parts_of_a_sharded_weight():
+    rules = {nn.Linear: lambda w: setattr(w, "data", w.normal_().data * 0.02)}
+    expected = initialize(nn.Linear(6, 6), rules, seed=0).weight
+    with fake_rank(1, 2):
+        layer = fully_shard(nn.Linear(6, 6), mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+        assert_identical(initialize(layer, rules, seed=0).weight.to_local(), expected[3:])
+        with pytest.raises(RuntimeError, match="would make its shards alike"):
+            initialize(layer, {nn.Linear: lambda w: w.to_local().normal_()}, seed=0)

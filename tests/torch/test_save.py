@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections import namedtuple
 
+import peft
 import pytest
 import safetensors.torch
 import torch
@@ -72,6 +73,13 @@ def test_refusals_come_before_any_drawing(tmp_path, monkeypatch, drawn):
     with pytest.raises(OSError, match="GB free"):
         save(defer(NanoGPT, seed=0), tmp_path)
     assert not drawn and not os.listdir(tmp_path)
+
+
+def test_a_model_with_adapters_is_refused(tmp_path):
+    model = defer(MODELS["LlamaForCausalLM"], seed=0)
+    model.add_adapter(peft.LoraConfig(target_modules=["q_proj"]))
+    with pytest.raises(TypeError, match="PEFT adapters"):
+        save(model, tmp_path)
 
 
 def test_an_interrupted_save_leaves_nothing(tmp_path, monkeypatch):

@@ -71,13 +71,16 @@ _WRAPPED = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "
 def is_wrapped_model(parent: torch.nn.Module, child: str) -> bool:
     if child != "module":
         return child in _WRAPPED
-    engine = getattr(sys.modules.get("deepspeed"), "DeepSpeedEngine", ())
-    return isinstance(
-        parent, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel, engine)
+    if isinstance(parent, getattr(sys.modules.get("deepspeed"), "DeepSpeedEngine", ())):
+        return True
+    # A subclass that adds layers of its own keeps the prefix, or two tensors might share a name.
+    is_bare = len(own_children(parent)) == 1 and not any(own_tensors(parent))
+    return is_bare and isinstance(
+        parent, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
     )
 
 
-def own_children(module: torch.nn.Module) -> Mapping[str, Any]:
+def own_children(module: torch.nn.Module) -> dict[str, Any]:
     """Unlike `named_children`, this repeats a child that has several names."""
     try:
         return module._modules

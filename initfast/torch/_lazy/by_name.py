@@ -13,7 +13,16 @@ from . import logs, operations, replay
 from .geometry import Geometry
 from .history import View
 from .logs import log_of
-from .naming import Draws, Named, Naming, PendingKey, are_settled, check_settled
+from .naming import (
+    Arrival,
+    Draws,
+    Named,
+    Naming,
+    PendingKey,
+    are_settled,
+    check_settled,
+    one_hop_on,
+)
 from .replay import mapped, tensors_in
 
 
@@ -34,9 +43,7 @@ def active(*tensors: Tensor) -> Naming | None:
 
 def _named(naming: Naming, tensor: Tensor) -> Named | None:
     inner = (each for each in _memory_behind(tensor) if operations.is_dense(each))
-    return next(
-        filter(None, (naming.by_storage.get(each.untyped_storage()) for each in inner)), None
-    )
+    return next(filter(None, map(naming.holder_of, inner)), None)
 
 
 def note_write(tensor: Tensor) -> None:
@@ -49,13 +56,18 @@ def key_for(naming: Naming, tensor: Tensor | None) -> Key:
     """Return the key of a draw into a tensor, or into a new one."""
     named = None if tensor is None else _named(naming, tensor)
     if named:
+        if named.is_sharded and not _compat.is_dtensor(tensor):
+            raise RuntimeError(
+                f"sampling into the local part of {named.name} would make its shards alike; "
+                "sample into the tensor itself"
+            )
         named.was_written = True
     if owner := named or naming.current:
         return owner.next_key()
-    key = PendingKey(naming.root)
+    key = PendingKey(naming)
     for inner in [] if tensor is None else _memory_behind(tensor):
         if (log := log_of(inner)) is not None:
-            log.draws[id(key)] = key
+            log.draws[id(key)] = Arrival(key)
             log.give_up_memory()
         elif inner.numel():
             check_settled(key)
@@ -93,9 +105,10 @@ def _sample(op: Op, args: Any, kwargs: Any, key: Key, changed: list[Tensor]) -> 
 def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: Any) -> Any:
     """Run an operation, and pass the draws of its inputs on to what it writes."""
     inputs, changed = tensors_in((args, kwargs)), operations.changed_tensors(op, args, kwargs)
+    read = inputs[1:] if op.overloadpacket.__name__.endswith("_like") else inputs
     draws: Draws = {}
-    for log in filter(None, (log_of(t) for t in inputs if not any(t is each for each in changed))):
-        draws |= log.draws
+    for log in filter(None, (log_of(t) for t in read if not any(t is each for each in changed))):
+        draws |= log.draws if op is _compat.CAST else one_hop_on(log.draws)
     for tensor in changed:
         if named := _named(naming, tensor):
             named.was_written = True
@@ -107,14 +120,14 @@ def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: A
     if operations.takes_a_generator(op) and kwargs.get("generator") is None:
         key = key_for(naming, changed[0] if changed else None)
         result = _sample(op, args, kwargs, key, changed)
-        draws |= {id(key): key} if isinstance(key, PendingKey) else {}
+        draws |= {id(key): Arrival(key)} if isinstance(key, PendingKey) else {}
     else:
         result = handle(op, args, kwargs)
 
     def follow(tensor: Tensor) -> Tensor:
         if (log := log_of(tensor)) is not None:
             if log.contents.is_random:
-                log.draws |= draws
+                log.draws |= {draw: each for draw, each in draws.items() if draw not in log.draws}
             return tensor
         is_new = op is torch.ops.aten.lift_fresh.default or not any(tensor is t for t in inputs)
         # A real tensor could not take a draw whose key is still to come.

@@ -109,6 +109,11 @@ class Log:
     def give_up_memory(self) -> None:
         """Go back to keeping a history, for a write whose values are not yet known."""
         if self.memory is not None and not self.is_poisoned:
+            if not self.memory.resizable():  # then a later write through the array would be lost
+                raise RuntimeError(
+                    "with keys by name, random values cannot go into memory that a NumPy array "
+                    "shares; use a clone() of the tensor"
+                )
             self.contents = view_of(Geometry.flat(self.memory.nbytes()).over(self.memory)).contents
             self.memory = None
 

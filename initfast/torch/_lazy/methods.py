@@ -16,6 +16,7 @@ from .._hooks import Function, Hooks
 from . import by_name, logs
 from .geometry import Geometry
 from .logs import LOG, Log
+from .naming import one_hop_on
 
 deferral_hooks = Hooks()
 
@@ -134,7 +135,7 @@ def _cloned(original: Function, storage: UntypedStorage) -> Any:
         contents = logs.view_of(logs.alias(storage, flat)).contents
         build = logs.thread.build or log.build
         tensor, new = logs.new_tensor(flat, storage.device, build, log.is_weight, contents)
-        new.dtype, new.draws = log.dtype, dict(log.draws)
+        new.dtype, new.draws = log.dtype, one_hop_on(log.draws)
         return tensor.untyped_storage()
 
 

@@ -2,7 +2,9 @@
 key's ``child(n)``. A draw into a temporary counts for the tensor that it is written to."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from ..._weights.keys import Key
 
@@ -10,12 +12,14 @@ from ..._weights.keys import Key
 class PendingKey(Key):
     """The key of a draw that has yet to reach a tensor with a name. It is settled once."""
 
-    __slots__ = ("is_settled",)
+    __slots__ = ("is_settled", "naming")
     is_settled: bool
+    naming: "Naming"  # which alone may settle it, as builds can nest
 
-    def __new__(cls, root: Key) -> "PendingKey":
+    def __new__(cls, naming: "Naming") -> "PendingKey":
         key = object.__new__(cls)
-        key._become(root, is_settled=False)  # until then, ranks can compare their seeds by it
+        object.__setattr__(key, "naming", naming)
+        key._become(naming.root, is_settled=False)  # until then, ranks compare their seeds by it
         return key
 
     def _become(self, key: Key, is_settled: bool) -> None:
@@ -23,8 +27,17 @@ class PendingKey(Key):
         object.__setattr__(self, "is_settled", is_settled)
 
 
+class Arrival(NamedTuple):
+    key: Key
+    hops: int = 0  # copies and other operations that lie between the draw and here
+
+
 # The draws that have reached a storage, in order. Equal keys are different draws, so they go by id.
-Draws = dict[int, Key]
+Draws = dict[int, Arrival]
+
+
+def one_hop_on(draws: Draws) -> Draws:
+    return {draw: Arrival(key, hops + 1) for draw, (key, hops) in draws.items()}
 
 
 def check_settled(key: Key | None) -> None:
@@ -37,36 +50,36 @@ def check_settled(key: Key | None) -> None:
 
 
 def are_settled(draws: Draws) -> bool:
-    return all(getattr(key, "is_settled", True) for key in draws.values())
+    return all(getattr(key, "is_settled", True) for key, _ in draws.values())
 
 
 class Named:
     """A tensor that has a name, and the draws that it has had."""
 
-    __slots__ = ("draws", "first", "name", "root", "was_written")
+    __slots__ = ("first", "is_sharded", "keys", "name", "naming", "was_written")
 
-    def __init__(self, root: Key, name: str) -> None:
-        self.root, self.name = root, name
+    def __init__(self, naming: "Naming", name: str, is_sharded: bool = False) -> None:
+        self.naming, self.name, self.is_sharded = naming, name, is_sharded
         self.first: Key | None = None
-        self.draws: Draws = {}
+        self.keys: dict[int, Key] = {}
         self.was_written = False
 
     def _key(self) -> Key:
-        first = self.first = self.first or self.root.child(self.name)
-        return first.child(len(self.draws)) if self.draws else first
+        first = self.first = self.first or self.naming.root.child(self.name)
+        return first.child(len(self.keys)) if self.keys else first
 
     def next_key(self) -> Key:
         key = self._key()
-        self.draws[id(key)] = key
+        self.keys[id(key)] = key
         return key
 
-    def receive(self, draws: Iterable[Key]) -> None:
+    def receive(self, arrivals: Iterable[Arrival], may_settle: bool = True) -> None:
         """Count draws that were made elsewhere. Those that have no key yet take this name's."""
-        for key in draws:
-            if id(key) not in self.draws:
-                if isinstance(key, PendingKey) and not key.is_settled:
+        for key, _ in arrivals:
+            if id(key) not in self.keys and self.naming.owns(key):
+                if may_settle and isinstance(key, PendingKey) and not key.is_settled:
                     key._become(self._key(), is_settled=True)
-                self.draws[id(key)] = key
+                self.keys[id(key)] = key
 
 
 class Naming:
@@ -74,5 +87,23 @@ class Naming:
 
     def __init__(self, root: Key) -> None:
         self.root = root
-        self.by_storage: dict[Any, Named] = {}
+        # By offset, since one storage may hold several tensors, as cuDNN's recurrent layers do.
+        self.by_storage: dict[Any, dict[int, Named]] = {}
         self.current: Named | None = None  # the tensor that a rule is working on
+
+    def owns(self, key: Key) -> bool:
+        return getattr(key, "naming", self) is self
+
+    def add(self, tensor: Tensor, named: Named) -> None:
+        self.by_storage.setdefault(tensor.untyped_storage(), {}).setdefault(_start(tensor), named)
+
+    def holder_of(self, view: Tensor) -> Named | None:
+        """Return the named tensor that a view starts in."""
+        if (tensors := self.by_storage.get(view.untyped_storage())) is None:
+            return None
+        start = _start(view)
+        return tensors[max((each for each in tensors if each <= start), default=min(tensors))]
+
+
+def _start(tensor: Tensor) -> int:
+    return int(tensor.storage_offset()) * tensor.itemsize

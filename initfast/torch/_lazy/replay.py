@@ -305,6 +305,8 @@ class _Evaluation:
     def _computed(self, node: Computed) -> UntypedStorage:
         op, args, kwargs, changed, settings, key = node.call
         operands = [self._operand(node, number) for number in range(len(node.operands))]
+        if key is not None:  # torch samples in the order of memory, which must not matter
+            operands = [each.contiguous() for each in operands]
         args, kwargs = mapped(lambda operand: operands[operand.number], Operand, (args, kwargs))
         if key is not None:
             check_settled(key)

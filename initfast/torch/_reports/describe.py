@@ -12,9 +12,8 @@ from torch import nn
 from ..._api.tables import Table, figure, listed
 from ..._weights.layouts import fans
 from .. import _compat, _layers
-from .._lazy.geometry import Geometry
 from .._loading import restore_ties
-from .._modules import Held, check_module, check_not_flattened
+from .._modules import Held, check_module, check_not_flattened, tie_of
 from .._source import Source
 from .._targets import whole_shape
 from .moments import Moments
@@ -257,18 +256,6 @@ def _findings(tensors: list[_Surveyed]) -> Iterator[Finding]:
     )
 
 
-def _tie(held: Held) -> Any:
-    """Tensors over the same memory are tied, even if they are different objects."""
-    tensor = held.tensor
-    if (
-        _compat.is_wrapper(tensor)
-        or not _compat.has_storage(tensor)
-        or tensor.layout is not torch.strided
-    ):
-        return id(tensor)
-    return tensor.untyped_storage(), Geometry.of(tensor)
-
-
 def describe(model: nn.Module) -> Description:
     """Return a table of a model's parameters and buffers, and what is wrong with them.
 
@@ -290,7 +277,7 @@ def describe(model: nn.Module) -> Description:
     members = [held for held in restore_ties(model) if not held.is_attribute]
     places: dict[Any, list[Held]] = {}
     with _compat.no_torch_function(), torch.no_grad():
-        ties = list(map(_tie, members))
+        ties = list(map(tie_of, members))
         for tie, held in zip(ties, members, strict=True):
             places.setdefault(tie, []).append(held)
         surveys = survey([each[0] for each in places.values()])

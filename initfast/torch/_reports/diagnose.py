@@ -67,13 +67,7 @@ def _saturated(calls: list[Call], weights: list[Held]) -> _Trouble | None:
     for call in calls:
         feeding = call if call.row.has_weights else feeding
         share, activation = call.row.saturated, activation_of(call.module)
-        if (
-            share
-            and activation
-            and feeding
-            and feeding.row.variance
-            and is_saturated(share, activation)
-        ):
+        if share and activation and feeding and is_saturated(share, activation):
             state = "never fire" if activation == "relu" else "are flat"
             cause = f"{share:.0%} of the units of {call.row.name} {state}"
             return _Trouble("saturated", feeding.row.name, cause, _dense(weights))

@@ -3,12 +3,9 @@
 import contextlib
 import dataclasses
 import math
-import random
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +16,7 @@ from .. import _compat, _layers
 from .._lazy.replay import mapped
 from .._modules import held_tensors, named_layers
 from .moments import measured
+from .unchanged import local, unchanged
 
 _SATURATING = {nn.Sigmoid: "sigmoid", nn.Tanh: "tanh", nn.ReLU: "relu", nn.ReLU6: "relu"}
 _LEAST_UNITS = 16  # fewer ReLUs may all be silent by chance
@@ -53,10 +51,6 @@ def _float_tensors(output: Any) -> list[Tensor]:
     return []
 
 
-def _local(tensor: Tensor) -> Tensor:
-    return tensor.detach().to_local() if _compat.is_dtensor(tensor) else tensor.detach()  # type: ignore[attr-defined]
-
-
 def _saturated_share(activation: str | None, output: Tensor, channels_first: bool) -> float | None:
     if activation == "relu":
         axis = 1 if channels_first else output.ndim - 1
@@ -79,16 +73,20 @@ class _Watcher:
         self.last: tuple[Any, list[Call]] = (None, [])
 
     def __call__(self, name: str, module: nn.Module, output: Any) -> None:
+        with _compat.no_torch_function():
+            self._measure(name, module, output)
+
+    def _measure(self, name: str, module: nn.Module, output: Any) -> None:
         if not (tensors := _float_tensors(output)) or not (tensor := tensors[0]).numel():
             return
         if isinstance(module, (*_layers.CONVOLUTIONS, *_layers.TRANSPOSED, nn.Linear)):
             self.channels_first = not isinstance(module, nn.Linear)
         identity = tensor.grad_fn, tensor.output_nr, tensor.shape
         with torch.no_grad(), torch.autocast(tensor.device.type, enabled=False):
-            share = _saturated_share(activation_of(module), _local(tensor), self.channels_first)
+            share = _saturated_share(activation_of(module), local(tensor), self.channels_first)
             if tensor.grad_fn is None or identity != self.last[0]:
                 self.last = identity, []
-                variance = measured(_local(tensor)).variance
+                variance = measured(local(tensor)).variance
                 self._watch_gradient(tensor, self.last[1])
             else:
                 variance = self.last[1][0].row.variance
@@ -102,7 +100,7 @@ class _Watcher:
     def _watch_gradient(self, tensor: Tensor, calls: list[Call]) -> None:
         def note(gradient: Tensor | None) -> None:
             if gradient is not None and gradient.layout is torch.strided:
-                _, mean, variance = measured(_local(gradient))
+                _, mean, variance = measured(local(gradient))
                 for call in calls:
                     call.row = call.row._replace(gradient_variance=variance + mean * mean)
 
@@ -111,47 +109,6 @@ class _Watcher:
         watched = base if base.numel() == tensor.numel() else tensor
         if watched.grad_fn is not None:
             watched.register_hook(note)
-
-
-def _fsdp_modules(model: nn.Module) -> list[Any]:
-    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
-    return [module for module in model.modules() if isinstance(module, kind)]
-
-
-@contextlib.contextmanager
-def _unchanged(model: nn.Module) -> Iterator[None]:
-    """Put back whatever a pass changes: gradients, buffers, modes, generators and FSDP's state."""
-    members = list(held_tensors(model, attributes=False))
-    parameters = list(dict.fromkeys(held.tensor for held in members if held.is_parameter))
-    devices = {held.tensor.device for held in members if not held.tensor.is_cpu}
-    # An embedding with max_norm rescales the rows that it looks up.
-    changing = [h for h in members if not h.is_parameter or getattr(h.owner, "max_norm", None)]
-
-    def restore(held: Any, data: Tensor, copy: Tensor) -> None:
-        setattr(held.owner, held.attribute, held.tensor)
-        if not torch.equal(data, copy):  # an expanded buffer cannot be written, and has not been
-            data.copy_(copy)
-
-    with contextlib.ExitStack() as stack:
-        device_type = next((device.type for device in devices), "cuda")
-        stack.enter_context(
-            torch.random.fork_rng([device.index for device in devices], device_type=device_type)
-        )
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-        for module in model.modules():
-            stack.callback(setattr, module, "training", module.training)
-        for held in changing:
-            stack.callback(restore, held, _local(held.tensor).data, _local(held.tensor).clone())
-        for parameter in parameters:
-            stack.callback(setattr, parameter, "grad", parameter.grad)
-            stack.enter_context(_compat.without_hooks_after_accumulation(parameter))
-            parameter.grad = None
-        for module in _fsdp_modules(model):
-            stack.callback(_compat.reset_fsdp2, module)
-        if "torch._dynamo" in sys.modules:  # a compiled model would not call our hooks
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        yield
 
 
 def _backward(output: Any) -> None:
@@ -171,11 +128,9 @@ def _backward(output: Any) -> None:
 
 def run(model: nn.Module, args: Any, kwargs: Any) -> tuple[list[Call], list[str]]:
     """Return each module's call, in the order they ended, and the parameters with no gradient."""
-    watcher, names = (
-        _Watcher(),
-        {module: name for name, module in reversed(list(named_layers(model)))},
-    )
-    with torch.inference_mode(False), torch.enable_grad(), _unchanged(model):
+    watcher = _Watcher()
+    names = {module: name for name, module in reversed(list(named_layers(model)))}
+    with torch.inference_mode(False), torch.enable_grad(), unchanged(model) as guarding_weights:
         trainable = {
             h.tensor: h.name
             for h in reversed(list(held_tensors(model, False)))
@@ -190,6 +145,7 @@ def run(model: nn.Module, args: Any, kwargs: Any) -> tuple[list[Call], list[str]
                         lambda m, _, out, name=name: watcher(name, m, out)
                     )
                     hooks.enter_context(hook)
+            hooks.enter_context(guarding_weights)
             output = model(*args, **kwargs)
         _backward(output)
         return watcher.calls, [

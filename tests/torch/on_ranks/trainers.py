@@ -213,6 +213,7 @@ def check_reports(mesh):
         assert [row[2:5] for row in diagnosis.layers] == [row[2:5] for row in expected.layers]
         assert not diagnosis.no_gradient and all(each.grad is None for each in model.parameters())
         assert_same_model(model, eager(NanoGPT))
+        model(tokens)  # which leaves the root's parameters gathered
     model(tokens).sum().backward()
     assert all(each.grad is not None for each in model.parameters())
 

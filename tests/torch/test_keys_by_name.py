@@ -1,0 +1,158 @@
+"""`defer(keys="name")`: a tensor's values depend on the seed, its name and its own code alone."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch import nn
+
+import initfast
+from initfast.torch import defer, initialize, materialize
+
+from .support import DECODER, MODELS, assert_identical, eager, tensors_of
+from .test_initialize import KEY, drawn_with
+
+
+def by_name(build, seed=0):
+    return materialize(defer(build, seed=seed, keys="name"))
+
+
+def test_adding_a_layer_changes_no_other():
+    def llama(layers):
+        config = transformers.LlamaConfig(**DECODER | {"num_hidden_layers": layers})
+        return tensors_of(by_name(lambda: transformers.LlamaForCausalLM(config)))
+
+    small, large = llama(2), llama(3)
+    for name, tensor in small.items():
+        assert_identical(large[name], tensor, name)
+    matrices = [tensor for tensor in large.values() if tensor.ndim == 2]
+    assert len({tensor[0, 0].item() for tensor in matrices}) == len(matrices) == 23
+    second_draw = KEY.child("lm_head.weight").child(1)
+    assert_identical(
+        small["lm_head.weight"], drawn_with(initfast.normal, (203, 64), second_draw, 0, 0.02)
+    )
+
+
+MAKERS = {
+    "tiny": lambda: torch.randn(()),
+    "computed": lambda: torch.rand(4).exp().log1p(),
+    "orthogonal": lambda: nn.init.orthogonal_(torch.empty(4, 4)),
+    "over a table": lambda: torch.eye(4).add_(torch.randn(4, 4) * 0.1),
+    "over a list": lambda: torch.tensor([1.0, 2.0]).normal_(),
+    "over NumPy's": lambda: torch.from_numpy(np.ones(3, np.float32)).clone().mul_(torch.rand(3)),
+    "exponential": lambda: torch.empty(50).exponential_(),
+    "permutation": lambda: torch.randperm(50).float(),
+    "integers": lambda: torch.randint(9, (50,)) + torch.bernoulli(torch.full((50,), 0.5)),
+    "sparse": lambda: nn.init.sparse_(torch.empty(9, 3), 0.5),
+}
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+def test_a_tensors_values_depend_on_its_name_and_seed_alone(maker):
+    def build(names):
+        return lambda: nn.ParameterDict([(name, MAKERS[maker]()) for name in names])
+
+    first, second = by_name(build("ab")), by_name(build("cba"))
+    assert_identical(first["a"], second["a"])
+    assert_identical(first["b"], second["b"])
+    assert not torch.equal(first["a"], first["b"])
+    assert not torch.equal(first["a"], by_name(build("a"), seed=2**70)["a"])
+
+
+def test_copies_stay_copies_and_take_the_first_name():
+    def build():
+        layer = nn.Linear(4, 4, bias=False)
+        model = nn.Sequential(*(copy.deepcopy(layer) for _ in range(3)))
+        nn.init.normal_(model[2].weight)
+        return model.bfloat16()
+
+    model, bound = by_name(build), math.sqrt(3) * (math.sqrt(2 / (1 + math.sqrt(5) ** 2)) / 2)
+    first = drawn_with(initfast.uniform, (4, 4), KEY.child("0.weight"), -bound, bound)
+    assert_identical(model[0].weight, first.bfloat16())
+    assert_identical(model[1].weight, first.bfloat16())
+    assert_identical(
+        model[2].weight,
+        drawn_with(initfast.normal, (4, 4), KEY.child("2.weight").child(1)).bfloat16(),
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_real_models_by_name(name):
+    ours, expected = tensors_of(by_name(MODELS[name])), tensors_of(eager(MODELS[name]))
+    for path, tensor in ours.items():
+        if tensor.numel() > 2000:
+            assert tensor.float().std().item() == pytest.approx(
+                expected[path].float().std().item(), rel=0.1
+            )
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda w: w.sum().item(),
+        lambda w: w.numpy(),
+        lambda w: w[0].tolist(),
+        lambda w: w[w > 0],
+        lambda w: torch.randperm(4)[0].item(),
+        lambda w: torch.from_numpy(np.ones(3, np.float32)).normal_(),
+    ],
+)
+def test_reading_random_values_by_name_is_an_error(read):
+    with pytest.raises(RuntimeError, match="with keys by name"):
+        by_name(lambda: (read(torch.randn(4, 4)), nn.Linear(2, 2))[1])
+
+
+def test_random_values_that_no_name_reaches_are_an_error():
+    def build(generator):
+        model = nn.Linear(2, 2)
+        model.tables = [torch.randn(3, generator=generator), torch.linspace(0, 1, 3)[1].item()]
+        return model
+
+    with pytest.raises(RuntimeError, match="with keys by name"):
+        by_name(lambda: build(None))
+    assert by_name(lambda: build(torch.Generator().manual_seed(0))).tables[0].data_ptr()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda model, layer: model.register_buffer("first", layer.weight.detach().clone()),
+        lambda model, layer: model.register_buffer("first", layer.weight.detach().double()),
+        lambda model, layer: setattr(model, "first", nn.Parameter(layer.weight.detach().norm(1))),
+        lambda model, layer: setattr(model, "first", copy.deepcopy(layer)),
+    ],
+)
+def test_what_is_made_from_a_weight_does_not_take_its_name(derive, dtype):
+    def build(derive):
+        derive(model := nn.Module(), layer := nn.Linear(4, 4))
+        model.layer = layer
+        return model.to(dtype)
+
+    alone = by_name(lambda: build(lambda *_: None))
+    assert_identical(by_name(lambda: build(derive)).layer.weight, alone.layer.weight)
+
+
+def test_a_tensor_that_lends_only_its_shape_does_not_count():
+    def build(draws):
+        model = nn.Linear(4, 4)
+        for _ in range(draws):
+            nn.init.normal_(model.weight)
+        model.signs = nn.Parameter(torch.randint_like(model.weight, 9))
+        return model
+
+    assert_identical(by_name(lambda: build(0)).signs, by_name(lambda: build(1)).signs)
+
+
+def test_initialize_inside_a_build_names_only_its_own_draws():
+    def block():
+        return initialize(nn.Linear(4, 4), {"bias": initfast.normal}, seed=0)
+
+    model = by_name(lambda: nn.Sequential(block(), block()), seed=5)
+    expected = by_name(lambda: nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4)), seed=5)
+    for layer, plain in zip(model, expected, strict=True):
+        assert_identical(layer.weight, plain.weight)
+        assert_identical(layer.bias, drawn_with(initfast.normal, 4, KEY.child("bias")))
