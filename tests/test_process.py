@@ -348,6 +348,7 @@ def test_a_signal_is_heard_within_a_stack_of_orthogonal_matrices():
 @linux
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_many_threads_from_a_small_stack(order):
+    least = 32768 if sys.version_info < (3, 14) else 65536  # that Python allows
     output = run_python(f"""
         import ctypes, threading, zlib, numpy as np, initfast
         def report(threads):
@@ -362,7 +363,7 @@ def test_many_threads_from_a_small_stack(order):
             libc.pthread_attr_getstack(attributes, ctypes.byref(start), ctypes.byref(size))
             print(len(ctypes.string_at(start, size.value).lstrip(bytes(1))))
         report(2)  # first, since importing numpy.random takes nearly 32 KB of stack by itself
-        for size, job in (32768, lambda: report(255)), (2**20, report_and_measure):
+        for size, job in ({least}, lambda: report(255)), (2**20, report_and_measure):
             threading.stack_size(size)
             (thread := threading.Thread(target=job)).start()
             thread.join()

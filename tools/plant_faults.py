@@ -1,8 +1,11 @@
 """Plant one fault at a time in a copy of the project, and confirm that the tests catch it.
 
+    python tools/plant_faults.py [part of a fault's name]
+
 The golden digests would catch most of these alone, so they are left out of the run.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-FAULTS = {  # the file, its right text and the wrong text
+# Each fault is a file, its right text and the wrong text.
+IN_THE_CORE = {
     "a wrong fan": (
         "initfast/_weights/layouts.py",
         "axes.size(axes.outputs + axes.kernel)",
@@ -38,41 +42,136 @@ FAULTS = {  # the file, its right text and the wrong text
     ),
     "ties rounded up": ("csrc/stream/rounding.h", "0x7FFF + (as_bits(x) >> 16 & 1)", "0x8000"),
 }
-TESTS = [
-    "tests/test_schemes.py",
-    "tests/test_stream.py",
-    "tests/test_destinations.py",
-    "tests/test_cache.py",
+IN_DEFERRED_MODELS = {
+    "a replay without its settings": (
+        "initfast/torch/_lazy/replay.py",
+        "with settings.restored():",
+        "if settings:",
+    ),
+    "a partial write taken for a whole one": (
+        "initfast/torch/_lazy/history.py",
+        "not reads and geometry.covers(previous.nbytes)",
+        "not reads",
+    ),
+    "a fill of another view taken for a repeat": (
+        "initfast/torch/_lazy/logs.py",
+        " and last.geometry == geometry",
+        "",
+    ),
+    "a tie lost in loading": (
+        "initfast/torch/_loading.py",
+        "if held.tensor not in put_back:",
+        "if False:",
+    ),
+    "unwritten parameters accepted": (
+        "initfast/torch/_materialize.py",
+        "held.is_parameter and not accepts_zeros",
+        "False",
+    ),
+    "a shard's tensors saved over one another": (
+        "initfast/torch/_save.py",
+        "used + _room(tensor)",
+        "used",
+    ),
+}
+IN_SHARDING = {
+    "a GPU's own seed ignored": (
+        "initfast/torch/_generators.py",
+        "return None if is_shared else generator",
+        "return None",
+    ),
+    "every shard drawn as the first": (
+        "initfast/torch/_targets.py",
+        "render(recipe, part_box, part, threads)",
+        "render(recipe, Box.all_of(part_box.shape), part, threads)",
+    ),
+}
+IN_RULES = {
+    "two draws with one key": (
+        "initfast/torch/_lazy/naming.py",
+        "first.child(len(self.keys)) if self.keys else first",
+        "first",
+    ),
+    "a snapshot that takes a weight's name": (
+        "initfast/torch/_lazy/naming.py",
+        "Arrival(key, hops + 1)",
+        "Arrival(key, hops)",
+    ),
+    "a transposed convolution's fans swapped": (
+        "initfast/torch/_layers.py",
+        "in_axis=0, out_axis=1, groups",
+        "in_axis=1, out_axis=0, groups",
+    ),
+    "a padding row left random": ("initfast/torch/_initialize.py", "part.zero_()", "part"),
+}
+IN_REPORTS = {
+    "a variance without the spread of its parts' means": (
+        "initfast/torch/_reports/moments.py",
+        "p.variance + d * d",
+        "p.variance",
+    ),
+    "copies not found": ("initfast/torch/_reports/describe.py", "len(copies) > 1", "False"),
+    "a weight left changed by diagnose": (
+        "initfast/torch/_reports/unchanged.py",
+        "_keep_values(weight, self.undo)",
+        "pass",
+    ),
+}
+IN_DROP_INS = {
+    "a global seed ignored": (
+        "initfast/random.py",
+        '_two_parameters(np.random, "normal"',
+        '_two_parameters(np.random.RandomState(0), "normal"',
+    ),
+    "every JAX shard drawn as the first": (
+        "initfast/jax/_primitive.py",
+        "start + corner[stacked:]",
+        "start",
+    ),
+    "half of a Keras seed ignored": ("initfast/keras.py", "high << 32 | low", "low"),
+}
+GROUPS = [  # the faults, and the tests that must catch them
+    (IN_THE_CORE, "test_schemes test_stream test_destinations test_cache"),
+    (
+        IN_DEFERRED_MODELS,
+        "torch/test_defer torch/test_deferred_model torch/test_save torch/test_programs",
+    ),
+    (IN_SHARDING, "torch/test_shards torch/test_accelerator"),
+    (IN_RULES, "torch/test_initialize torch/test_keys_by_name"),
+    (IN_REPORTS, "torch/test_describe torch/test_diagnose"),
+    (IN_DROP_INS, "test_random jax/test_sharding keras/test_backends"),
 ]
 
 
-def tests_pass(copy: Path) -> bool:
+def tests_pass(copy: Path, tests: str) -> bool:
     build = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
     subprocess.run(build, cwd=copy, check=True, capture_output=True)
-    test = [sys.executable, "-m", "pytest", "-qx", "-k", "not golden", *TESTS]
-    return subprocess.run(test, cwd=copy, capture_output=True).returncode == 0
+    files = [f"tests/{name}.py" for name in tests.split()]
+    test = [sys.executable, "-m", "pytest", "-qx", "-k", "not golden", *files]
+    environment = os.environ | {"PYTHONPATH": str(copy)}  # for the tests' own subprocesses
+    return subprocess.run(test, cwd=copy, env=environment, capture_output=True).returncode == 0
 
 
-def main() -> None:
+def main(wanted: str = "") -> None:
     missed = False
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "initfast")
-        shutil.copytree(
-            ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__")
-        )
-        if not tests_pass(copy):
-            sys.exit("the tests fail with no fault planted")
-        for fault, (name, right, wrong) in FAULTS.items():
-            original = (copy / name).read_text()
-            if right not in original:
-                sys.exit(f"{name} no longer contains {right}")
-            (copy / name).write_text(original.replace(right, wrong))
-            passed = tests_pass(copy)
-            print(f"{fault}: {'MISSED' if passed else 'caught'}", flush=True)
-            missed |= passed
-            (copy / name).write_text(original)
+        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        for group, tests in GROUPS:
+            faults = {fault: edit for fault, edit in group.items() if wanted in fault}
+            if faults and not tests_pass(copy, tests):
+                sys.exit(f"{tests} fail with no fault planted")
+            for fault, (name, right, wrong) in faults.items():
+                original = (copy / name).read_text()
+                if right not in original:
+                    sys.exit(f"{name} no longer contains {right}")
+                (copy / name).write_text(original.replace(right, wrong))
+                passed = tests_pass(copy, tests)
+                print(f"{fault}: {'MISSED' if passed else 'caught'}", flush=True)
+                missed |= passed
+                (copy / name).write_text(original)
     sys.exit(missed)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -132,7 +132,11 @@ def test_lowering_for_an_abstract_mesh_with_more_devices_than_exist(spec):
 
 def test_without_the_private_interfaces(monkeypatch):
     expected, draw = ours.normal()(KEY, SHAPE), functools.partial(ours.normal(), shape=SHAPE)
-    monkeypatch.delattr(jax.sharding.Sharding, "_device_assignment")
+
+    def has(owner, name):  # JAX itself needs the name, so it is hidden from the adapter alone
+        return name != "_device_assignment" and hasattr(owner, name)
+
+    monkeypatch.setattr(_compat, "hasattr", has, raising=False)
     monkeypatch.setattr(_compat, "host_callback", None)
     for name in "jit", "out_shardings", "sharded vmap":
         same(TRANSFORMATIONS[name](draw)(KEY), expected)
