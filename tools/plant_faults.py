@@ -134,7 +134,7 @@ GROUPS = [  # the faults, and the tests that must catch them
     (IN_THE_CORE, "test_schemes test_stream test_destinations test_cache"),
     (
         IN_DEFERRED_MODELS,
-        "torch/test_defer torch/test_deferred_model torch/test_save torch/test_programs",
+        "torch/test_recording torch/test_deferred_model torch/test_save torch/test_programs",
     ),
     (IN_SHARDING, "torch/test_shards torch/test_accelerator"),
     (IN_RULES, "torch/test_initialize torch/test_keys_by_name"),

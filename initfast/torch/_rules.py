@@ -19,8 +19,7 @@ from . import _compat, _layers
 from ._modules import Held, named_layers
 from ._targets import whole_shape
 
-Selector = str | type[nn.Module] | tuple[str | type[nn.Module], ...]
-Rules = Mapping[Any, Callable[..., Any]]  # from selectors; a mapping's keys are invariant
+Rules = Mapping[Any, Callable[..., Any]]  # from selectors
 
 # The core's initializers, with their keywords.
 _CORE = {

@@ -3,12 +3,14 @@
 import contextlib
 import math
 
+import pytest
 import torch
 import transformers
 from torch import nn
 
 import initfast.torch as init
 
+needs_jit = pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch 2.16 has none")
 TEXT = {
     "vocab_size": 203,
     "hidden_size": 64,

@@ -206,3 +206,10 @@ MEANT = MODELS | {
 @pytest.mark.parametrize("name", MEANT)
 def test_no_false_alarms(name, make):
     assert findings(make(MEANT[name])) == []
+
+
+def test_storages_can_still_be_resized_as_fsdp_does():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(200, 200), nn.Linear(3, 3).double())
+    model[1].weight.data[:] = model[1].weight.data[0].clone()
+    init.describe(model)
+    assert all(each.untyped_storage().resizable() for each in model.parameters())

@@ -16,7 +16,7 @@ import initfast.torch as init
 from initfast.torch import fast_init
 
 from ..support import ROOT, run_python
-from .support import MODELS, assert_identical, assert_same_model, tensors_of
+from .support import MODELS, assert_identical, assert_same_model, needs_jit, tensors_of
 
 SHAPE = (7, 33)
 
@@ -117,7 +117,7 @@ def test_other_threads_are_left_alone():
     [
         lambda f, x: make_fx(f, tracing_mode="fake")(x),
         lambda f, x: make_fx(f)(x),
-        lambda f, x: torch.jit.trace(f, x, check_trace=False),
+        pytest.param(lambda f, x: torch.jit.trace(f, x, check_trace=False), marks=needs_jit),
         lambda f, x: torch.func.functionalize(f),
         lambda f, x: torch.func.grad(lambda x: (x * f(x.detach())).sum()),
     ],
@@ -193,6 +193,7 @@ def test_timm_even_when_first_imported_inside_the_block():
         """
         import importlib.abc, importlib.util, sys, torch
         import initfast.torch as init
+from .support import needs_jit
         from tests.torch.test_fast_init import assert_alike, assert_identical, tensors_of
 
         class VisionStandIn(importlib.abc.MetaPathFinder, importlib.abc.Loader):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._weights.boxes import Box
@@ -38,6 +39,11 @@ def _bits(values: Tensor) -> Tensor:
     return values.resolve_neg().view(_INTEGERS[values.itemsize])
 
 
+def _bits_on_host(values: Tensor) -> NDArray[Any]:
+    """This copies, as `numpy()` would forbid resizing the model's storage, which FSDP does."""
+    return _bits(values.to("cpu", copy=True, memory_format=torch.contiguous_format)).numpy()
+
+
 def _spread_sample(values: Tensor) -> Tensor:
     """Return a small matrix of values from all over a tensor, on the host."""
     steps = [-(-extent // _SAMPLE_SIDE) for extent in values.shape[:2]] + list(values.shape[2:])
@@ -45,7 +51,7 @@ def _spread_sample(values: Tensor) -> Tensor:
         side = 8 if sum(extent > 1 for extent in values.shape) > 1 else _SAMPLE_SIDE**2
         steps = [-(-extent // side) for extent in values.shape]
     sample = values[tuple(slice(None, None, step) for step in steps)]
-    return sample.reshape(len(sample), -1).cpu().contiguous()
+    return sample.reshape(len(sample), -1).to("cpu", copy=True)
 
 
 def _looks_random(sample: Tensor) -> bool:
@@ -68,12 +74,12 @@ def _are_alike(units: Tensor) -> bool:
     """
     # One value of each row usually settles it: the middle one, as a padding token's comes first.
     middle: list[Any] = [extent // 2 for extent in units.shape[1:]]
-    screen = _bits(units[(slice(None), *middle)]).cpu().numpy()
+    screen = _bits_on_host(units[(slice(None), *middle)])
     if len(set(screen.ravel().tolist())) > len(units) / 2 * (screen.size // len(units)):
         return False
     digests, ignored = [], min(1, units[0].numel() - 1)
     for rows in units.split(max(1, (1 << 20) // units[0].numel())):
-        block = _bits(rows.contiguous()).reshape(len(rows), -1).cpu().numpy()
+        block = _bits_on_host(rows).reshape(len(rows), -1)
         digests += [hash(row.tobytes()) for row in block[np.count_nonzero(block, 1) > ignored]]
     return len(digests) > 1 and len(set(digests)) <= len(digests) / 2
 
@@ -116,7 +122,7 @@ def _of_values(held: Held, box: Box, values: Tensor, has_replicas: bool) -> Part
     if has_replicas:  # then every bit counts
         digest = hashlib.blake2b(identity)
         for piece in Box.all_of(box.shape).pieces(1 << 20):
-            digest.update(_bits(values[piece.slices].contiguous()).cpu().numpy().tobytes())
+            digest.update(_bits_on_host(values[piece.slices]).tobytes())
         identity = digest.digest()
     return PartSurvey(
         box, figures, None, False, is_nan, is_random, hashlib.sha256(identity).digest(), alike
