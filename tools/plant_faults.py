@@ -60,7 +60,7 @@ IN_DEFERRED_MODELS = {
     ),
     "a tie lost in loading": (
         "initfast/torch/_loading.py",
-        "if held.tensor not in put_back:",
+        "if loaded is not None:",
         "if False:",
     ),
     "unwritten parameters accepted": (

@@ -19,7 +19,7 @@ from ._hooks import replaced
 from ._lazy import holes, logs, methods, recorder, replay
 from ._lazy.geometry import Geometry
 from ._lazy.history import View
-from ._lazy.naming import Named, Naming
+from ._lazy.naming import Draws, Named, Naming, span_of
 from ._modules import Held, Model, held_tensors
 
 _one_at_a_time = threading.RLock()  # builds share torch's generator
@@ -104,18 +104,32 @@ def _settle_keys(members: list[Held], naming: Naming) -> None:
     """
     known = {each.name: each for tensors in naming.by_storage.values() for each in tensors.values()}
     naming.by_storage = {}
-    reached = [(held, log) for held in members for log in logs.logs_of(held.tensor) if log.draws]
+    reached = [
+        (held, log, _draws_in(inner, log))
+        for held in members
+        for inner in _compat.inner_tensors(held.tensor)
+        if (log := logs.log_of(inner)) and log.draws
+    ]
     nearest: dict[int, tuple[Any, ...]] = {}
-    for place, (held, log) in enumerate(reached):
-        for draw, (_, hops) in log.draws.items():
-            distance = held.is_attribute, hops, not held.is_parameter, place
+    for place, (held, _, draws) in enumerate(reached):
+        for draw, arrival in draws.items():
+            distance = held.is_attribute, arrival.hops, not held.is_parameter, place
             nearest[draw] = min(nearest.get(draw, distance), distance)
-    for place, (held, log) in enumerate(reached):
-        named = known.get(held.name) or Named(naming, held.name)
-        for draw, arrival in log.draws.items():
+    for place, (held, log, draws) in enumerate(reached):
+        named = known.setdefault(held.name, Named(naming, held.name))
+        for draw, arrival in draws.items():
             named.receive([arrival], may_settle=nearest[draw][-1] == place)
-    for _, log in reached:
         log.draws = {draw: each for draw, each in log.draws.items() if not naming.owns(each.key)}
+
+
+def _draws_in(tensor: Tensor, log: logs.Log) -> Draws:
+    """Several tensors may be parts of one storage, and each has the draws that touched it."""
+    own = span_of(tensor)
+    return {
+        draw: each
+        for draw, each in log.draws.items()
+        if each.span is None or max(each.span.start, own.start) < min(each.span.stop, own.stop)
+    }
 
 
 def _keep_waiting(members: list[Held], build: logs.Build) -> None:

@@ -19,6 +19,7 @@ from . import _compat, _formulas, _generators
 from ._compat import SAMPLING, HookPoint, Op
 from ._draws import draw, draw_truncated
 from ._hooks import Function, Hooks, replaced
+from ._lazy import by_name
 from ._lazy.logs import is_waiting
 from ._memory import FORMAT_OF
 from ._targets import hidden_parts, is_sharded, sliced_base
@@ -114,12 +115,10 @@ def _with_origin(get: Function, needs_it: Callable[[Tensor], bool]) -> Function:
 
 
 def _set_data(tensor: Tensor, data: Tensor) -> None:
-    """torch changes only a DTensor's outer shell, and so loses the values."""
-    is_ours = _compat.is_dtensor(tensor) and _compat.is_included(SAMPLING)
-    if is_ours and (data.shape, data.dtype) == (tensor.shape, tensor.dtype):
-        tensor.detach().copy_(data.detach())
-    else:
-        Tensor.data.__set__(tensor, data)  # type: ignore[attr-defined]
+    """torch changes only a DTensor's outer shell, so a rule would depend on the sharding."""
+    if _compat.is_dtensor(tensor) and by_name.active():
+        raise RuntimeError("an assignment to a sharded tensor's .data would be lost; use copy_")
+    _compat.set_data(tensor, data)
 
 
 @contextlib.contextmanager

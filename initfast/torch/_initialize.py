@@ -1,6 +1,7 @@
 """Initializes a model by rules, or by its own code, with each tensor's values keyed by its name."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from .._weights.keys import Key, RngLike, unseeded_keys
 from . import _compat, _layers, _rules
 from ._defer import recording
-from ._lazy import logs
+from ._lazy import by_name, logs
 from ._lazy.geometry import Geometry
 from ._lazy.history import Blank
 from ._lazy.naming import Named, Naming
@@ -55,15 +56,24 @@ def _meta_as_deferred(members: list[Held], device: Any, build: logs.Build) -> It
 def _with_one_tensor_for_each_tie(members: list[Held]) -> list[Held]:
     """Loading with ``assign=True``, for one, leaves different objects over the same memory."""
     first: dict[Any, Tensor] = {}
-    tensors = [first.setdefault(tie_of(held), held.tensor) for held in members]
+    tensors = [first.setdefault((tie_of(held), held.kind), held.tensor) for held in members]
     return [
         held if tensor is held.tensor else held._replace(tensor=tensor)
         for held, tensor in zip(members, tensors, strict=True)
     ]
 
 
-def _has_shards(tensor: Any) -> bool:
-    return _compat.is_dtensor(tensor) and not all(p.is_replicate() for p in tensor.placements)
+def _keep_tied(places: list[Held], firsts: list[Held]) -> None:
+    """A rule may have given a tie's first tensor other memory."""
+    for held, first in zip(places, firsts, strict=True):
+        if held.tensor is not first.tensor and tie_of(held) != tie_of(first):
+            held.tensor.data = first.tensor.data
+
+
+def _shard_shape(tensor: Any) -> torch.Size | None:
+    if _compat.is_dtensor(tensor) and not all(each.is_replicate() for each in tensor.placements):
+        return _compat.local_tensor(tensor).shape
+    return None
 
 
 def _register(naming: Naming, tensor: Tensor, named: Named) -> None:
@@ -102,7 +112,7 @@ def _apply_function(rule: Rule, naming: Naming, names: dict[Tensor, Named]) -> N
         with (
             _compat.gathered_if_partitioned(tensor),
             _compat.watched(),
-            unseeded_keys(named.next_key),
+            unseeded_keys(functools.partial(by_name.key_for_last_out, naming)),
         ):
             naming.current, naming.by_storage, named.was_written = named, {}, False
             with _compat.no_torch_function():
@@ -149,7 +159,10 @@ def _apply_own_code(
     inner = (
         each for held in held_tensors(model, False) for each in _compat.inner_tensors(held.tensor)
     )
-    was_replaced = any(each.untyped_storage() not in naming.by_storage for each in inner)
+    was_replaced = any(
+        each.untyped_storage() not in naming.by_storage
+        for each in filter(_compat.has_storage, inner)
+    )
     if not (was_replaced or any(named.was_written for named in names.values())):
         raise ValueError(
             f"{getattr(code, '__qualname__', code)} wrote none of the model's tensors. (A "
@@ -218,15 +231,15 @@ def initialize(
     members = [held for held in restore_ties(model) if not held.is_attribute]
     with _compat.no_torch_function():
         on_meta = [held for held in members if held.tensor.is_meta]
-        members = _with_one_tensor_for_each_tie(members)
+        places, members = members, _with_one_tensor_for_each_tie(members)
         rules = _rules.plan(model, members, how) if isinstance(how, Mapping) else None
         stays_deferred = (
             device is None and not on_meta and any(logs.is_waiting(h.tensor) for h in members)
         )
     naming = Naming(Key(seed))
     names: dict[Tensor, Named] = {}
-    for held in members:
-        names.setdefault(held.tensor, Named(naming, held.name, _has_shards(held.tensor)))
+    for held in sorted(members, key=lambda held: not held.is_parameter):  # a buffer may alias one
+        names.setdefault(held.tensor, Named(naming, held.name, _shard_shape(held.tensor)))
 
     with contextlib.ExitStack() as undo_on_failure:
         with recording(naming) as recorder, torch.no_grad():
@@ -235,6 +248,7 @@ def initialize(
                 _apply_own_code(how, model, naming, names)  # type: ignore[arg-type]
             else:
                 _apply_rules(rules, members, naming, names)
+                _keep_tied(places, members)
             recorder.model = model
         if on_meta:
             _check_written(model)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,18 +18,12 @@ from ._modules import Held, held_tensors
 _LOADED_IN_ITS_PLACE = "_initfast_loaded_in_its_place"
 
 
-class _Loaded(NamedTuple):
-    tensor: Tensor
-    place: tuple[int, str]  # the owner's id, and the attribute
-
-
 def _note_loaded(before: Iterable[Held]) -> None:
     """Note on each deferred tensor what a checkpoint has put in its place, for its other owners."""
     for _, owner, attribute, old, _ in before:
         if (new := getattr(owner, attribute)) is old:
             continue
-        note = _Loaded(new, (id(owner), attribute))
-        first = vars(old).setdefault(_LOADED_IN_ITS_PLACE, note).tensor
+        first = vars(old).setdefault(_LOADED_IN_ITS_PLACE, new)
         # A checkpoint may hold a tied tensor under each of its names.
         if first is not new and _have_equal_values(first, new):
             setattr(owner, attribute, first)
@@ -46,17 +40,25 @@ def _have_equal_values(first: Tensor, second: Tensor) -> bool:
 def restore_ties(module: nn.Module) -> list[Held]:
     """Give each owner of a tied tensor what was loaded in its place, and return all the tensors."""
     members = list(held_tensors(module))
-    notes = ((n, vars(held.tensor).get(_LOADED_IN_ITS_PLACE)) for n, held in enumerate(members))
-    displaced = [(number, members[number], note) for number, note in notes if note]
-    # A tensor that is in the place where the loader replaced it was put back by the program.
-    put_back = {
-        held.tensor for _, held, note in displaced if note.place == (id(held.owner), held.attribute)
-    }
-    for number, held, note in displaced:
-        if held.tensor not in put_back:
-            setattr(held.owner, held.attribute, note.tensor)
-            members[number] = held._replace(tensor=note.tensor)
+    for number, held in enumerate(members):
+        loaded = vars(held.tensor).get(_LOADED_IN_ITS_PLACE)
+        if loaded is not None:
+            setattr(held.owner, held.attribute, loaded)
+            members[number] = held._replace(tensor=loaded)
     return members
+
+
+def _forget_the_load(owner: nn.Module, name: str, tensor: Tensor | None) -> None:
+    """A program that gives a replaced tensor a place again wants that very tensor."""
+    if tensor is not None:
+        tensor.__dict__.pop(_LOADED_IN_ITS_PLACE, None)
+
+
+for _register in (
+    nn.modules.module.register_module_parameter_registration_hook,
+    nn.modules.module.register_module_buffer_registration_hook,
+):
+    deferral_hooks.add("torch", functools.partial(_register, _forget_the_load))
 
 
 @deferral_hooks.wraps(HookPoint("torch", "nn.Module.load_state_dict"))

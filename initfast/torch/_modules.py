@@ -69,6 +69,10 @@ def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
 def tie_of(held: Held) -> Any:
     """Return what is equal for tied tensors: those over the same memory, whatever the objects."""
     tensor = held.tensor
+    if _compat.is_dtensor(tensor):
+        part = _compat.local_tensor(tensor)
+        if not _compat.is_wrapper(part):
+            return part.untyped_storage(), Geometry.of(part), tensor.shape
     is_dense = tensor.layout is torch.strided and not tensor.is_nested and tensor.numel()
     if not is_dense or _compat.is_wrapper(tensor) or not _compat.has_storage(tensor):
         return id(tensor)

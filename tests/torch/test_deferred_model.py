@@ -277,12 +277,13 @@ def test_a_tie_that_the_user_breaks_stays_broken():
     assert not model.head.weight.any()
 
 
-def test_a_weight_that_is_put_back_after_a_load_stays():
+@pytest.mark.parametrize("name", ["weight", "anchor"])
+def test_a_weight_that_is_kept_after_a_load_stays(name):
     model = defer(two_layers, seed=0)
     fresh = model[0].weight
     model.load_state_dict(eager(two_layers, seed=1).state_dict(), assign=True)
-    model[0].weight = fresh
-    assert_identical(materialize(model)[0].weight, eager(two_layers)[0].weight)
+    setattr(model[0], name, fresh)
+    assert_identical(getattr(materialize(model)[0], name), eager(two_layers)[0].weight)
 
 
 def test_a_loaded_tensor_is_copied_at_once():

@@ -182,13 +182,16 @@ class SetByData(nn.Linear):
 
     def __init__(self):
         super().__init__(256, 256)
-        self.calls = 0
+        self.calls, self.merged, self.average = 0, [], torch.zeros(())
+        self.noise = torch.Generator().manual_seed(0)
         self.register_buffer("table", None)
         self.register_buffer("extremes", torch.zeros(1))
 
     def forward(self, x):
         self.calls, self.note, self.table = self.calls + 1, "seen", torch.ones(3)
         self.weight.data[1:].div_(2)
+        self.merged.append(self.average.add_(torch.rand((), generator=self.noise)))
+        self.child = nn.Identity()
         self.bias.data = x.mean(0)
         self.extremes.resize_(256).copy_(x.amax(0))
         return super().forward(x)
@@ -198,6 +201,13 @@ def test_a_model_that_changes_itself_is_put_back():
     diagnose(model := eager(SetByData), BATCH)
     assert_same_model(model, eager(SetByData))
     assert (model.calls, model.table, hasattr(model, "note")) == (0, None, False)
+    assert (model.merged, model.average, list(model.children())) == ([], 0, [])
+    assert torch.equal(model.noise.get_state(), SetByData().noise.get_state())
+
+
+def test_a_sparse_buffer():
+    (model := plain(2, nn.ReLU, initfast.he_normal)).register_buffer("graph", BATCH.to_sparse())
+    assert diagnose(model, BATCH).verdict == "healthy"
 
 
 def test_a_layer_of_zeros_before_a_relu_is_dead():

@@ -313,7 +313,11 @@ def test_a_transformers_model_on_the_meta_device():
 
 
 def test_different_objects_over_one_memory_are_tied():
-    rules = {nn.Linear: initfast.he_normal, "*.weight": lambda w: w.mul_(0.5)}
+    rules = {
+        nn.Linear: initfast.he_normal,
+        "*.weight": lambda w: w.mul_(0.5),
+        "head.weight": lambda w: setattr(w, "data", w.data * 3),
+    }
     model = eager(NanoGPT)
     model.load_state_dict(eager(NanoGPT).state_dict(), assign=True)
     assert model.head.weight is not model.embedding.weight
@@ -361,11 +365,40 @@ def test_a_wrapper_with_layers_of_its_own_keeps_its_prefix():
     assert not torch.equal(model.head.weight, model.module.head.weight)
 
 
-def test_assigned_data_and_local_parts_of_a_sharded_weight():
-    rules = {nn.Linear: lambda w: setattr(w, "data", w.normal_().data * 0.02)}
-    expected = initialize(nn.Linear(6, 6), rules, seed=0).weight
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda w: setattr(w, "data", w.normal_().data * 0.02), "would be lost"),
+        (lambda w: w.to_local().normal_(), "shards alike"),
+        (lambda w: initfast.normal(out=w.to_local()), "shards alike"),
+        (lambda w: w.to_local().copy_(torch.randn_like(w.to_local())), "shards alike"),
+    ],
+)
+def test_an_action_that_would_depend_on_the_sharding_raises(action, message):
     with fake_rank(1, 2):
         layer = fully_shard(nn.Linear(6, 6), mesh=torch.distributed.init_device_mesh("cpu", (2,)))
-        assert_identical(initialize(layer, rules, seed=0).weight.to_local(), expected[3:])
-        with pytest.raises(RuntimeError, match="would make its shards alike"):
-            initialize(layer, {nn.Linear: lambda w: w.to_local().normal_()}, seed=0)
+        with pytest.raises(RuntimeError, match=message):
+            initialize(layer, {nn.Linear: action}, seed=0)
+
+
+def test_dtensors_over_one_memory_are_tied():
+    with fake_rank(1, 2):
+        model = fully_shard(eager(NanoGPT), mesh=torch.distributed.init_device_mesh("cpu", (2,)))
+        model.head.weight = nn.Parameter(model.embedding.weight.detach())
+        before = model.head.weight.to_local().detach().clone()
+        initialize(model, {("head.*", "embedding.*"): lambda w: w.mul_(2)}, seed=0)
+        assert_identical(model.head.weight.to_local(), before * 2)
+
+
+def test_buffers_that_are_sparse_or_views_of_a_weight_change_nothing():
+    def build(has_buffers):
+        model = nn.Sequential(nn.Embedding(9, 4))
+        if has_buffers:
+            model.register_buffer("table", model[0].weight.detach())
+            model.register_buffer("graph", torch.eye(3).to_sparse())
+        return initialize(model, {nn.Embedding: initfast.lecun_normal}, seed=0)
+
+    assert_identical((model := build(True))[0].weight, build(False)[0].weight)
+    initialize(model, model[0].reset_parameters, seed=1)
+    expected = drawn_with(initfast.normal, (9, 4), initfast.Key(1).child("0.weight"))
+    assert_identical(model[0].weight, expected)

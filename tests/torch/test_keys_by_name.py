@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
 
 import initfast
 from initfast.torch import defer, initialize, materialize
@@ -156,3 +157,18 @@ def test_initialize_inside_a_build_names_only_its_own_draws():
     for layer, plain in zip(model, expected, strict=True):
         assert_identical(layer.weight, plain.weight)
         assert_identical(layer.bias, drawn_with(initfast.normal, 4, KEY.child("bias")))
+
+
+def test_parts_of_one_storage_have_their_own_names():
+    def build():
+        flat = torch.empty(2, 4)
+        nn.init.normal_(flat[0]), flat[1].copy_(torch.randn(4))
+        return nn.ParameterDict([("a", flat[0]), ("b", flat[1])])
+
+    for name, tensor in by_name(build).items():
+        assert_identical(tensor, drawn_with(initfast.normal, 4, KEY.child(name)))
+
+
+def test_the_tensors_inside_a_wrapper_get_different_keys():
+    model = by_name(lambda: nn.ParameterList([TwoTensor(torch.randn(4), torch.randn(4))]))
+    assert not torch.equal(model[0].a, model[0].b)

@@ -46,13 +46,32 @@ def gathered_if_partitioned(tensor: Tensor) -> contextlib.AbstractContextManager
     return sys.modules["deepspeed"].zero.GatheredParameters([tensor], modifier_rank=0)  # type: ignore[no-any-return]
 
 
+def _fsdp2_groups(state: Any) -> list[Any]:
+    groups = vars(state).get("_fsdp_param_groups") or [torch_private(state, "_fsdp_param_group")]
+    return list(filter(None, groups))
+
+
+def is_accumulating_under_fsdp2(module: Any) -> bool:
+    """Return whether an FSDP2 module holds unreduced gradients, or would after a backward pass."""
+
+    def has_gradient(parameter: Any) -> bool:
+        held = vars(parameter)
+        gathered = getattr(held.get("_unsharded_param"), "grad", None)
+        return gathered is not None or held.get("unsharded_accumulated_grad") is not None
+
+    return any(
+        not (torch_private(group, "reduce_grads") and torch_private(group, "all_reduce_grads"))
+        or any(map(has_gradient, torch_private(group, "fsdp_params")))
+        for group in _fsdp2_groups(torch_private(module, "_get_fsdp_state")())
+    )
+
+
 def reset_fsdp2(module: Any) -> None:
     """Leave an FSDP2 module sharded and idle, also after a pass that ended in an exception."""
     state = torch_private(module, "_get_fsdp_state")()
     idle = type(torch_private(state, "_training_state")).IDLE
     state._training_state, torch_private(state, "_state_ctx").iter_forward_root = idle, None
-    groups = vars(state).get("_fsdp_param_groups") or [torch_private(state, "_fsdp_param_group")]
-    for group in filter(None, groups):
+    for group in _fsdp2_groups(state):
         group._training_state = idle
     module.reshard()
 

@@ -17,6 +17,9 @@ increment_versions: Callable[[tuple[Tensor, ...]], None] = torch_c("_increment_v
 set_storage = torch_c("TensorBase.set_")  # which bypasses our own hook on `Tensor`
 
 
+set_data = torch_c("TensorBase.data.__set__")  # likewise
+
+
 def is_wrapper(tensor: Tensor) -> bool:
     """Return whether a tensor's values are anywhere but in its own storage."""
     return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__

@@ -22,6 +22,7 @@ from .naming import (
     are_settled,
     check_settled,
     one_hop_on,
+    span_of,
 )
 from .replay import mapped, tensors_in
 
@@ -48,26 +49,41 @@ def _named(naming: Naming, tensor: Tensor) -> Named | None:
 
 def note_write(tensor: Tensor) -> None:
     """Note a write that does not pass the dispatcher."""
-    if (naming := active()) and (named := _named(naming, tensor)):
-        named.was_written = True
+    if naming := active():
+        naming.last_out = tensor if naming.current else None
+        if named := _named(naming, tensor):
+            named.was_written = True
+
+
+def _check_not_a_shard(named: Named, tensor: Tensor, is_its_memory: bool) -> None:
+    is_local = named.shard_shape is not None and not _compat.is_dtensor(tensor)
+    if is_local and (is_its_memory or tensor.shape == named.shard_shape):
+        raise RuntimeError(
+            f"sampling for the local part of {named.name} would make its shards alike; "
+            "sample into the tensor itself, or one like it"
+        )
+
+
+def key_for_last_out(naming: Naming) -> Key:
+    """Return the key for a call of the NumPy interface that has no `rng`."""
+    out, naming.last_out = naming.last_out, None
+    with _compat.plainly():
+        return key_for(naming, out)
 
 
 def key_for(naming: Naming, tensor: Tensor | None) -> Key:
     """Return the key of a draw into a tensor, or into a new one."""
     named = None if tensor is None else _named(naming, tensor)
     if named:
-        if named.is_sharded and not _compat.is_dtensor(tensor):
-            raise RuntimeError(
-                f"sampling into the local part of {named.name} would make its shards alike; "
-                "sample into the tensor itself"
-            )
         named.was_written = True
     if owner := named or naming.current:
+        if tensor is not None:
+            _check_not_a_shard(owner, tensor, is_its_memory=named is not None)
         return owner.next_key()
     key = PendingKey(naming)
     for inner in [] if tensor is None else _memory_behind(tensor):
         if (log := log_of(inner)) is not None:
-            log.draws[id(key)] = Arrival(key)
+            log.draws[id(key)] = Arrival(key, span=span_of(inner))
             log.give_up_memory()
         elif inner.numel():
             check_settled(key)
@@ -127,7 +143,11 @@ def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: A
     def follow(tensor: Tensor) -> Tensor:
         if (log := log_of(tensor)) is not None:
             if log.contents.is_random:
-                log.draws |= {draw: each for draw, each in draws.items() if draw not in log.draws}
+                for draw, arrival in draws.items():
+                    if (earlier := log.draws.get(draw)) is None:
+                        log.draws[draw] = arrival._replace(span=span_of(tensor))
+                    elif earlier.span != span_of(tensor):
+                        log.draws[draw] = earlier._replace(span=None)
             return tensor
         is_new = op is torch.ops.aten.lift_fresh.default or not any(tensor is t for t in inputs)
         # A real tensor could not take a draw whose key is still to come.

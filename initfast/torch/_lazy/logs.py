@@ -279,12 +279,12 @@ def become(tensor: Any, data: Tensor) -> None:
         _compat.set_lazy_signs(tensor, False, False)
         _compat.set_lazy_signs(data, False, False)
     if tensor.is_cpu and data.is_cpu:
-        tensor.data = data
+        _compat.set_data(tensor, data)
     else:
         thread.is_moving = True  # which the recorder's kernel takes as leave to change device
         try:
             with _compat.with_building():
-                tensor.data = data
+                _compat.set_data(tensor, data)
         finally:
             thread.is_moving = False
     if any(signs):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..._weights.keys import Key
+from .geometry import Geometry
 
 
 class PendingKey(Key):
@@ -30,6 +31,7 @@ class PendingKey(Key):
 class Arrival(NamedTuple):
     key: Key
     hops: int = 0  # copies and other operations that lie between the draw and here
+    span: range | None = None  # the bytes of the storage that it was written to, if known
 
 
 # The draws that have reached a storage, in order. Equal keys are different draws, so they go by id.
@@ -37,7 +39,7 @@ Draws = dict[int, Arrival]
 
 
 def one_hop_on(draws: Draws) -> Draws:
-    return {draw: Arrival(key, hops + 1) for draw, (key, hops) in draws.items()}
+    return {draw: Arrival(key, hops + 1) for draw, (key, hops, _) in draws.items()}
 
 
 def check_settled(key: Key | None) -> None:
@@ -50,16 +52,17 @@ def check_settled(key: Key | None) -> None:
 
 
 def are_settled(draws: Draws) -> bool:
-    return all(getattr(key, "is_settled", True) for key, _ in draws.values())
+    return all(getattr(key, "is_settled", True) for key, *_ in draws.values())
 
 
 class Named:
     """A tensor that has a name, and the draws that it has had."""
 
-    __slots__ = ("first", "is_sharded", "keys", "name", "naming", "was_written")
+    __slots__ = ("first", "keys", "name", "naming", "shard_shape", "was_written")
 
-    def __init__(self, naming: "Naming", name: str, is_sharded: bool = False) -> None:
-        self.naming, self.name, self.is_sharded = naming, name, is_sharded
+    def __init__(self, naming: "Naming", name: str, shard_shape: Any = None) -> None:
+        self.naming, self.name = naming, name
+        self.shard_shape = shard_shape  # of this rank's part, if the tensor is sharded
         self.first: Key | None = None
         self.keys: dict[int, Key] = {}
         self.was_written = False
@@ -75,7 +78,7 @@ class Named:
 
     def receive(self, arrivals: Iterable[Arrival], may_settle: bool = True) -> None:
         """Count draws that were made elsewhere. Those that have no key yet take this name's."""
-        for key, _ in arrivals:
+        for key, *_ in arrivals:
             if id(key) not in self.keys and self.naming.owns(key):
                 if may_settle and isinstance(key, PendingKey) and not key.is_settled:
                     key._become(self._key(), is_settled=True)
@@ -90,6 +93,7 @@ class Naming:
         # By offset, since one storage may hold several tensors, as cuDNN's recurrent layers do.
         self.by_storage: dict[Any, dict[int, Named]] = {}
         self.current: Named | None = None  # the tensor that a rule is working on
+        self.last_out: Tensor | None = None  # what the NumPy interface is about to fill
 
     def owns(self, key: Key) -> bool:
         return getattr(key, "naming", self) is self
@@ -103,6 +107,10 @@ class Naming:
             return None
         start = _start(view)
         return tensors[max((each for each in tensors if each <= start), default=min(tensors))]
+
+
+def span_of(tensor: Tensor) -> range:
+    return range(_start(tensor), Geometry.of(tensor).reach)
 
 
 def _start(tensor: Tensor) -> int:

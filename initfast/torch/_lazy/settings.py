@@ -31,9 +31,16 @@ class Settings(NamedTuple):
             yield
 
 
+def _set_matmul_precision(precision: str) -> None:
+    """If the general setting gives this precision, go on following that."""
+    _ONEDNN.matmul.fp32_precision = "none"
+    if _ONEDNN.matmul.fp32_precision != precision:
+        _ONEDNN.matmul.fp32_precision = precision
+
+
 _SETTERS: tuple[Callable[[Any], None], ...] = (
     torch.set_default_dtype,
     torch.set_num_threads,
     functools.partial(setattr, _ONEDNN, "enabled"),
-    functools.partial(setattr, _ONEDNN.matmul, "fp32_precision"),
+    _set_matmul_precision,
 )

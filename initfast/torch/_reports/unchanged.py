@@ -1,5 +1,6 @@
 """Puts back whatever a forward and backward pass changes."""
 
+import collections
 import contextlib
 import random
 import sys
@@ -12,8 +13,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .. import _compat
+from .._lazy.replay import tensors_in
 from .._modules import held_tensors
 
+_CONTAINERS = {dict, collections.OrderedDict, list, set}
 _ASSIGNMENTS = {
     "__setitem__",
     *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "pow")),
@@ -24,9 +27,8 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.detach().to_local() if _compat.is_dtensor(tensor) else tensor.detach()  # type: ignore[attr-defined]
 
 
-def _has_own_memory(tensor: Any) -> bool:
-    is_plain = isinstance(tensor, Tensor) and not _compat.is_wrapper(tensor)
-    return is_plain and _compat.has_storage(tensor)
+def _has_own_memory(tensor: Tensor) -> bool:
+    return not _compat.is_wrapper(tensor) and _compat.has_storage(tensor)
 
 
 def _keep_values(tensor: Tensor, undo: contextlib.ExitStack) -> None:
@@ -37,16 +39,18 @@ def _keep_values(tensor: Tensor, undo: contextlib.ExitStack) -> None:
     undo.callback(restore, local(tensor).data, local(tensor).clone())
 
 
-def _keep_entries(mapping: Any, undo: contextlib.ExitStack) -> None:
-    def restore(before: dict[str, Any]) -> None:
-        present = dict(mapping.items())
-        for name in present.keys() - before.keys():
-            del mapping[name]
-        for name, value in before.items():
-            if present.get(name, mapping) is not value:
-                mapping[name] = value
+def _written_by(func: Any, args: Any, kwargs: Any) -> Any:
+    name = getattr(func, "__name__", "")
+    if name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__")):
+        return next(iter((*args, *kwargs.values())), None)
+    if kwargs.get("max_norm") and name.startswith("embedding"):  # it rescales the rows it looks up
+        return args[1]
+    return kwargs.get("out")
 
-    undo.callback(restore, dict(mapping.items()))
+
+def _with_own_memory(tensors: list[Tensor]) -> Iterator[Tensor]:
+    inner = (each for tensor in tensors for each in _compat.inner_tensors(tensor))
+    return filter(_has_own_memory, inner)
 
 
 class _GuardingWeights(TorchFunctionMode):
@@ -55,29 +59,38 @@ class _GuardingWeights(TorchFunctionMode):
     def __init__(self, weights: list[Tensor], undo: contextlib.ExitStack) -> None:
         self.undo = undo
         self.unwritten: dict[Any, list[Tensor]] = {}
-        for weight in filter(_has_own_memory, weights):
+        for weight in _with_own_memory(weights):
             self.unwritten.setdefault(weight.untyped_storage(), []).append(weight.data)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        is_in_place = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
-        if is_in_place or "out" in kwargs:
-            written = next(iter((*args, *kwargs.values()))) if is_in_place else kwargs["out"]
-            several = written if isinstance(written, list | tuple) else [written]
-            for tensor in filter(_has_own_memory, several):
+        if (written := _written_by(func, args, kwargs or {})) is not None:
+            for tensor in _with_own_memory(tensors_in(written)):
                 for weight in self.unwritten.pop(tensor.untyped_storage(), ()):
                     _keep_values(weight, self.undo)
-        return func(*args, **kwargs)
+        return func(*args, **kwargs or {})
 
 
-def _keep_module(module: nn.Module, undo: contextlib.ExitStack) -> None:
-    """A layer may note in an attribute that it has rescaled a weight, or grown a table."""
-    undo.callback(setattr, module, "training", module.training)
-    # DDP and its kin keep part of their state elsewhere, so theirs has to move on.
+def _keep_attributes(module: nn.Module, undo: contextlib.ExitStack) -> None:
+    """Keep a module's attributes and what its containers hold, its tensors and hooks among them.
+
+    A layer may note there that it has rescaled or merged a weight, or grown a table.
+    """
+    values = [vars(module), *vars(module).values()]
+    copies = [(each, each.copy()) for each in values if type(each) in _CONTAINERS]
+
+    def restore() -> None:
+        for container, copy in copies:
+            container.clear()
+            container.extend(copy) if type(container) is list else container.update(copy)
+
+    undo.callback(restore)
+    for generator in (each for each in values if isinstance(each, torch.Generator)):
+        undo.callback(generator.set_state, generator.get_state())
+
+
+def _is_a_wrapper(module: nn.Module) -> bool:
     children = _compat.own_children(module).items()
-    if not any(_compat.is_wrapped_model(module, name) for name, _ in children):
-        for mapping in vars(module), *_compat.own_tensors(module):
-            _keep_entries(mapping, undo)
+    return any(_compat.is_wrapped_model(module, name) for name, _ in children)
 
 
 @contextlib.contextmanager
@@ -88,11 +101,18 @@ def unchanged(model: nn.Module) -> Iterator[TorchFunctionMode]:
     """
     fsdp_module: Any = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
     sharded: list[Any] = [module for module in model.modules() if isinstance(module, fsdp_module)]
+    if any(map(_compat.is_accumulating_under_fsdp2, sharded)):
+        raise RuntimeError(
+            "FSDP2 is accumulating gradients, which a pass would spoil; "
+            "call diagnose between steps, with gradient synchronization on"
+        )
     for module in sharded:  # a forward pass alone leaves the root gathered
         module.reshard()
-    members = list(held_tensors(model, attributes=False))
+    members = list(held_tensors(model))
     parameters = list(dict.fromkeys(held.tensor for held in members if held.is_parameter))
-    devices = {held.tensor.device for held in members if not held.tensor.is_cpu}
+    devices = {
+        held.tensor.device for held in members if not (held.tensor.is_cpu or held.tensor.is_meta)
+    }
     with contextlib.ExitStack() as undo:
         device_type = next((device.type for device in devices), "cuda")
         undo.enter_context(
@@ -101,14 +121,21 @@ def unchanged(model: nn.Module) -> Iterator[TorchFunctionMode]:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
         for module in model.modules():
-            _keep_module(module, undo)
+            undo.callback(setattr, module, "training", module.training)
+            if not _is_a_wrapper(module):  # DDP and its kin keep part of their state elsewhere
+                _keep_attributes(module, undo)
         for held in members:
-            if _has_own_memory(held.tensor) and _compat.zero_partition(held.tensor) is None:
-                undo.callback(setattr, held.tensor, "data", held.tensor.data)
-            # An embedding with max_norm rescales the rows that it looks up.
-            if not held.is_parameter or getattr(held.owner, "max_norm", None):
-                _keep_values(held.tensor, undo)
+            tensor = held.tensor
+            if held.kind == "buffer":  # a scripted module keeps these outside its attributes
+                undo.callback(setattr, held.owner, held.attribute, tensor)
+            if _has_own_memory(tensor) and _compat.zero_partition(tensor) is None:
+                undo.callback(setattr, tensor, "data", tensor.data)
+            if not held.is_parameter and tensor.layout is torch.strided and not tensor.is_meta:
+                _keep_values(tensor, undo)
+        has_buckets = any(getattr(m, "gradient_as_bucket_view", False) for m in model.modules())
         for parameter in parameters:
+            if has_buckets and parameter.grad is not None:  # DDP will write that memory
+                _keep_values(parameter.grad, undo)
             undo.callback(setattr, parameter, "grad", parameter.grad)
             undo.enter_context(_compat.without_hooks_after_accumulation(parameter))
             parameter.grad = None

@@ -216,6 +216,20 @@ def check_reports(mesh):
         model(tokens)  # which leaves the root's parameters gathered
     model(tokens).sum().backward()
     assert all(each.grad is not None for each in model.parameters())
+    model.set_requires_gradient_sync(False)
+    model(tokens).sum().backward()
+    for synchronizes in False, True:
+        model.set_requires_gradient_sync(synchronizes)
+        with pytest.raises(RuntimeError, match="accumulating gradients"):
+            init.diagnose(model, tokens)
+
+    layer = nn.parallel.DistributedDataParallel(
+        eager(lambda: nn.Linear(4, 4)), gradient_as_bucket_view=True
+    )
+    for _ in range(2):  # the first pass makes the buckets anew
+        layer(torch.ones(4)).sum().backward()
+    init.diagnose(layer, torch.ones(3, 4))
+    assert layer.module.weight.grad.eq(2).all()
 
 
 def everything(ranks, folder):
