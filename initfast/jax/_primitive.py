@@ -181,8 +181,9 @@ def fill(recipe: Unkeyed, key: Any, shape: Shape, dtype: Any, sharding: Any) -> 
         own_part,
         mesh=sharding.mesh,
         in_specs=PartitionSpec(),
-        out_specs=sharding.spec,
+        out_specs=sharding.spec.update(reduced=set()),  # which GSPMD cannot map
         check_vma=False,
     )
     with jax.disable_jit(False):
-        return jax.jit(mapped)(key)
+        values = jax.jit(mapped)(key)
+        return jax.sharding.reshard(values, sharding) if sharding.spec.reduced else values

@@ -102,6 +102,7 @@ SHARDINGS = {
 @example([], ["no jit", "explicit mesh"], "spec")
 @example([], ["no jit", "auto mesh"], "none")
 @example(["jit"], ["explicit mesh"], "reduced")
+@example(["vmap", "jit"], ["GSPMD", "explicit mesh"], "reduced")
 def test_any_combination(transformations, chosen, sharding):
     def result(module):
         init = module.he_uniform()
