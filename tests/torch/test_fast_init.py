@@ -193,7 +193,6 @@ def test_timm_even_when_first_imported_inside_the_block():
         """
         import importlib.abc, importlib.util, sys, torch
         import initfast.torch as init
-from .support import needs_jit
         from tests.torch.test_fast_init import assert_alike, assert_identical, tensors_of
 
         class VisionStandIn(importlib.abc.MetaPathFinder, importlib.abc.Loader):
