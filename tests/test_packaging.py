@@ -31,8 +31,12 @@ def test_the_wheel_has_one_extension_and_every_header_that_cuda_needs(tmp_path):
 
 
 def test_on_windows_the_build_stops_with_one_sentence():
-    program = "import runpy, sys, setuptools, Cython.Build; sys.platform = 'win32'; "
-    command = [sys.executable, "-c", program + "runpy.run_path('setup.py')"]
+    imports = "import runpy, sys, setuptools.command.build_ext; from Cython.Build import cythonize"
+    command = [
+        sys.executable,
+        "-c",
+        f"{imports}; sys.platform = 'win32'; runpy.run_path('setup.py')",
+    ]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.endswith("WSL.\n") and result.stderr.count(".") == 1

@@ -135,13 +135,13 @@ def saving() -> None:
             os.sync()
             shutil.rmtree(folder)
 
-        in_a_new_folder(plain)  # the first writer would pay for growing the page cache
         ours = partial(init.save, model, folder, max_shard_size="500MB")
+        in_a_new_folder(ours)  # the first call imports libraries, and grows the page cache
         row(
             "save",
             partial(in_a_new_folder, ours),
             {"write": partial(in_a_new_folder, plain)},
-            turns=2,
+            turns=4,
         )
 
 

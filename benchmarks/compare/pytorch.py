@@ -62,6 +62,7 @@ def models() -> None:
     if not installed("transformers"):
         return
     gpt2 = builder("gpt2", n_embd=1024, n_layer=24, n_head=16)
+    fast(gpt2)  # imports the model's code, which is not to be timed
     row("GPT-2 medium, float32, fast_init", partial(fast, gpt2), {"torch": gpt2})
     llama = builder("llama", tie_word_embeddings=True, **LLAMA, **LLAMA_1B)
     rivals = {"torch": llama, "defer and materialize": partial(deferred, llama)}

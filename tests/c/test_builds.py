@@ -29,7 +29,8 @@ BUILDS = {  # compiler, what runs its programs, and the backends to try
         ["avx512"],
     ),
     "arm": ("aarch64-linux-gnu-gcc -O2 -static", "qemu-aarch64", ["neon", "portable"]),
-    "musl": (f"{ZIG} -target {platform.machine()}-linux-musl", "", HOST),
+    # All the kernels are compiled, but zig's run-time library may report no CPU features.
+    "musl": (f"{ZIG} -target {platform.machine()}-linux-musl", "", ["portable"]),
     "address": (
         "clang -O0 -fsanitize=address,undefined -fno-sanitize-recover=all",
         "",
