@@ -46,6 +46,6 @@ for name in "${sets[@]}"; do
     echo "== $name: $(python -VV)"
     uv pip freeze -q | grep -E '^(numpy|torch|jax|keras|transformers)=='
     python tools/use_extra.py torch
-    pytest -q -n auto --maxprocesses 4 "${left_out[@]}" "${@:2}"
+    OMP_WAIT_POLICY=passive pytest -q -n auto --maxprocesses 4 "${left_out[@]}" "${@:2}"
     deactivate
 done

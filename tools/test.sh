@@ -10,4 +10,5 @@ install() { pip install -q -c tools/constraints.txt "$@"; }
 install --no-deps --retries 1 --timeout 20 -f https://download.pytorch.org/whl/cpu/torch/ torch
 install -e ".[test]"
 install --no-deps timm # the tests need none of the torchvision that it asks for
+export OMP_WAIT_POLICY=passive # or each worker's idle threads would spin on the others' cores
 pytest -q -n auto --maxprocesses 4 "$@"
