@@ -32,9 +32,9 @@ for name in "${sets[@]}"; do
         ;;
     newest) python=3.14+gil ;;
     free-threaded)
-        # safetensors has no such wheel, and the torch tests' models come from transformers.
+        # transformers, which the torch tests need, and Flax depend on packages with no such wheels.
         python=3.14t
-        wanted=(-e ".[torch,jax,keras,plot]" flax hypothesis mpmath pytest pytest-xdist scikit-learn)
+        wanted=(-e ".[torch,jax,keras,plot]" hypothesis mpmath pytest pytest-xdist scikit-learn)
         left_out=(--ignore=tests/{torch,cuda,test_docs.py,test_examples.py})
         ;;
     *) echo "there is no set of versions called $name" >&2 && exit 2 ;;
