@@ -6,8 +6,8 @@
 #ifdef __CUDACC__
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 #define ROLLED _Pragma("unroll 1")
-#elif defined(__clang__) /* given a count, it unrolls before inlining and leaves remainder loops   \
-                          */
+#elif defined(__clang__)
+/* Given a count, clang unrolls before inlining, and leaves remainder loops. */
 #define EACH(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < (count); i++)
 #define ROLLED _Pragma("nounroll")
 #else

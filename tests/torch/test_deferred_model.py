@@ -286,6 +286,16 @@ def test_a_weight_that_is_kept_after_a_load_stays(name):
     assert_identical(getattr(materialize(model)[0], name), eager(two_layers)[0].weight)
 
 
+def test_a_load_reaches_whatever_shares_a_weight_but_not_a_clone():
+    model, loaded = defer(two_layers, seed=0), eager(two_layers, seed=1)
+    model[1].kept = nn.ParameterList([model[0].weight, model[0].weight.detach().clone()])
+    model.load_state_dict(loaded.state_dict(), strict=False, assign=True)
+    shared, cloned = materialize(model)[1].kept
+    assert shared is model[0].weight
+    assert_identical(shared, loaded[0].weight)
+    assert_identical(cloned, eager(two_layers)[0].weight)
+
+
 def test_a_loaded_tensor_is_copied_at_once():
     model, value = defer(two_layers, seed=0), torch.ones(6, 6)
     model.load_state_dict({"0.weight": value}, strict=False)

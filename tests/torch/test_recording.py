@@ -1,5 +1,6 @@
 """Each kind of operation in a `build` is recorded faithfully, or raises."""
 
+import contextlib
 import copy
 import io
 import pickle
@@ -242,7 +243,9 @@ def test_no_tensor_is_left_over_a_storage_without_memory():
             return torch.nn.Linear(5, 4)
         with init.fast_init(seed=0):
             expected = build().weight * 2
-        for make in torch.FloatTensor, torch.Tensor, torch.empty(0).new:
+        def raw(storage):
+            return torch.ops.aten.set_(torch.empty(0), storage, 0, (20,), (1,))
+        for make in torch.FloatTensor, torch.Tensor, torch.empty(0).new, raw:
             model = init.defer(build, seed=0)
             make(model.weight.untyped_storage()).mul_(2)
             print(torch.equal(init.materialize(model).weight, expected))
@@ -252,7 +255,7 @@ def test_no_tensor_is_left_over_a_storage_without_memory():
         except RuntimeError as error:
             print("share the tensor" in str(error))
     """)
-    assert output.split() == ["True", "True", "True", "1.0", "True"]
+    assert output.split() == ["True", "True", "True", "True", "1.0", "True"]
 
 
 def test_a_replay_has_the_settings_of_its_recording():
@@ -271,6 +274,38 @@ def test_a_replay_has_the_settings_of_its_recording():
         assert torch.get_num_threads() == 1
     finally:
         torch.set_num_threads(threads)
+
+
+@contextlib.contextmanager
+def flushing_denormals(flushes):
+    torch.set_flush_denormal(flushes)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+DENORMAL = {
+    "scaled": lambda w: w.mul_(1e-20).mul_(1e-20),
+    "scaled anew": lambda w: w * 1e-20 * 1e-20,
+    "filled": lambda w: w.fill_(1e-40),
+    "cast": lambda w: (w.double() * 1e-40).float(),
+    "copied": lambda w: w.copy_(w.double() * 1e-40),
+    "computed": lambda w: (w * 1e-20).square(),
+}
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+@pytest.mark.parametrize("name", DENORMAL)
+def test_denormals_are_flushed_as_they_were_in_the_build(name, flushes):
+    build = holding(DENORMAL[name])
+    with flushing_denormals(flushes):
+        expected, model = eager(build), defer(build, seed=0)
+    with flushing_denormals(not flushes):
+        materialize(model)
+        assert (torch.tensor(1e-20).square().item() == 0) is not flushes
+    assert bool(expected[0].any()) is not flushes
+    assert_same_model(model, expected)
 
 
 @pytest.mark.parametrize(

@@ -105,9 +105,13 @@ def is_included(key: str) -> bool:
     return torch_c("_dispatch_tls_is_dispatch_key_included")(_key(key))  # type: ignore[no-any-return]
 
 
+def is_excluded(key: str) -> bool:
+    return torch_c("_dispatch_tls_is_dispatch_key_excluded")(_key(key))  # type: ignore[no-any-return]
+
+
 def is_inside_a_subclass() -> bool:
     """Return whether `__torch_dispatch__` is running, during which torch skips the higher keys."""
-    return torch_c("_dispatch_tls_is_dispatch_key_excluded")(_key(SAMPLING))  # type: ignore[no-any-return]
+    return is_excluded(SAMPLING)
 
 
 class Kernels:
@@ -135,16 +139,17 @@ class Kernels:
 
 
 _ALWAYS = "BackendSelect"  # every call carries this key, and only factories have kernels for it
+_AFTER_ALWAYS = torch_c("_dispatch_keyset_full_after")(_key(_ALWAYS))
 _on_every_call = torch.library.Library("aten", "IMPL")
 
 
-def see_every_call(name: str, kernel: Callable[..., Any]) -> None:
+def see_every_call(op: Op, kernel: Callable[..., Any]) -> None:
     """Give one operator a kernel that runs on any tensors, and is passed the call's keys first."""
-    _on_every_call.impl(name, kernel, _ALWAYS, with_keyset=True)
+    _on_every_call.impl(op, kernel, _ALWAYS, with_keyset=True)
 
 
 def after_every_call(op: Op, keys: Any, *args: Any) -> Any:
-    return op.redispatch(keys & torch_c("_dispatch_keyset_full_after")(_key(_ALWAYS)), *args)
+    return op.redispatch(keys & _AFTER_ALWAYS, *args)
 
 
 def operators_with_kernels(*keys: str) -> set[str]:

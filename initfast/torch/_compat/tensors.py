@@ -9,15 +9,8 @@ from torch import Tensor
 from .lookup import torch_c, torch_private
 
 has_storage: Callable[[Tensor], bool] = torch_c("_has_storage")
-
-
 increment_versions: Callable[[tuple[Tensor, ...]], None] = torch_c("_increment_version")
-
-
-set_storage = torch_c("TensorBase.set_")  # which bypasses our own hook on `Tensor`
-
-
-set_data = torch_c("TensorBase.data.__set__")  # likewise
+set_data = torch_c("TensorBase.data.__set__")  # which bypasses our own hook on `data`
 
 
 def is_wrapper(tensor: Tensor) -> bool:

@@ -11,7 +11,6 @@ from torch import Tensor, UntypedStorage
 
 from ..._weights.arguments import Shape
 from ..._weights.boxes import Box
-from .._compat import set_storage
 
 
 class Geometry(NamedTuple):
@@ -73,7 +72,7 @@ class Geometry(NamedTuple):
 
     def over(self, storage: UntypedStorage) -> Tensor:
         empty = torch.empty(0, dtype=self.dtype, device=storage.device)
-        return set_storage(empty, storage, self.offset, self.shape, self.strides)  # type: ignore[no-any-return]
+        return empty.set_(storage, self.offset, self.shape, self.strides)
 
 
 class Axis(NamedTuple):

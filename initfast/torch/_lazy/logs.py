@@ -88,20 +88,10 @@ class Log:
         if 0 in geometry.shape:
             return
         with _lock:
-            nbytes = self.contents.nbytes
-            if self.memory is not None:
-                _write_for_real(geometry.over(self.memory), source)
-            elif isinstance(source, Elementwise):
-                if not _repeats_a_fill(self.contents, geometry, source):
-                    self.contents = Written(self.contents, geometry, source)
-            elif not geometry.covers(nbytes):
-                self.contents = Written(self.contents, geometry, source)
-            elif source.geometry == geometry and source.contents.nbytes == nbytes:
-                self.contents = source.contents
-            elif isinstance(source.contents, Blank):
-                self.contents = Blank(nbytes)
+            if self.memory is None:
+                self.contents = _after_writing(self.contents, geometry, source)
             else:
-                self.contents = Written(self.contents, geometry, source)
+                _write_for_real(geometry.over(self.memory), source)
 
     def use_memory(self, memory: UntypedStorage) -> None:
         self.memory, self.contents = memory, Blank(self.contents.nbytes)
@@ -127,10 +117,19 @@ class Log:
             return self.memory  # type: ignore[return-value]
 
 
-def _repeats_a_fill(last: Contents, geometry: Geometry, change: Elementwise) -> bool:
-    """A norm is filled by its factory, by its constructor and again by its model."""
-    is_same = type(last) is Written and last.source is change and last.geometry == geometry
-    return is_same and not change.reads
+def _after_writing(before: Contents, geometry: Geometry, source: View | Elementwise) -> Contents:
+    """Return the contents after a write, with no new node where an existing one says the same."""
+    if isinstance(source, Elementwise):
+        # A norm is filled by its factory, by its constructor and again by its model.
+        repeats = type(before) is Written and before.source is source and not source.reads
+        if repeats and before.geometry == geometry:  # type: ignore[attr-defined]
+            return before
+    elif geometry.covers(before.nbytes):
+        if source.geometry == geometry and source.contents.nbytes == before.nbytes:
+            return source.contents
+        if isinstance(source.contents, Blank):
+            return Blank(before.nbytes)
+    return Written(before, geometry, source)
 
 
 def blank_for(dtype: torch.dtype) -> int:
@@ -186,8 +185,7 @@ def new_tensor(
 def alias(storage: UntypedStorage, geometry: Geometry) -> Tensor:
     """Return a tensor over a deferred storage."""
     tensor = _compat.hollow_tensor((0,), (1,), geometry.dtype, storage.device)
-    _compat.set_storage(tensor, storage, geometry.offset, geometry.shape, geometry.strides)
-    return tensor
+    return tensor.set_(storage, geometry.offset, geometry.shape, geometry.strides)
 
 
 def over_real_memory(tensor: Tensor, build: Build) -> Tensor:

@@ -86,12 +86,6 @@ def _on_an_empty_tensor(original: Function, tensor: Tensor, *args: Any, **kwargs
     return original(empty, *args, **kwargs)
 
 
-@_method("Tensor.set_")
-def _seen_by_the_recorder(original: Function, *args: Any, **kwargs: Any) -> Any:
-    with _compat.including(_compat.RECORDING):  # a storage carries no keys
-        return original(*args, **kwargs)
-
-
 @_method("UntypedStorage.data_ptr")
 def _address(original: Function, storage: UntypedStorage) -> int:
     """FSDP2 compares these, and takes 0 for no memory."""

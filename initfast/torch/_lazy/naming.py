@@ -93,7 +93,8 @@ class Naming:
         # By offset, since one storage may hold several tensors, as cuDNN's recurrent layers do.
         self.by_storage: dict[Any, dict[int, Named]] = {}
         self.current: Named | None = None  # the tensor that a rule is working on
-        self.last_out: Tensor | None = None  # what the NumPy interface is about to fill
+        # What the NumPy interface is about to fill, which may reach it as the tensor's `numpy()`.
+        self.last_out: Tensor | None = None
 
     def owns(self, key: Key) -> bool:
         return getattr(key, "naming", self) is self

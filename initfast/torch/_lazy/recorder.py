@@ -20,6 +20,7 @@ _UNDECLARED_VIEWS = {
     "unsafe_split_with_sizes",
     "_nested_view_from_buffer",
 }
+_IN_PLACE_VIEWS = {"as_strided_", "detach_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
 _BY_VALUE = {"resize_", "resize_as_", "set_", "lift_fresh"}  # views in name, which need a rule
 _ONLY_WRITE_THEMSELVES = {"aten::zero_", "aten::fill_.Scalar"}  # common, and safe in any layout
 _SPECIAL_LAYOUTS = [
@@ -115,9 +116,6 @@ def _is_view(name: str, schema: Any) -> bool:
     return bool(alias) or base in _UNDECLARED_VIEWS
 
 
-_IN_PLACE_VIEWS = {"as_strided_", "detach_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
-
-
 @functools.cache
 def _kernels() -> tuple[_compat.Kernels, _compat.Kernels]:
     building, recording = _compat.Kernels(BUILDING), _compat.Kernels(RECORDING, _handle)
@@ -148,15 +146,16 @@ def _kernels() -> tuple[_compat.Kernels, _compat.Kernels]:
     return building, recording
 
 
-def _set_storage(keys: Any, tensor: Tensor, storage: torch.UntypedStorage) -> Any:
-    """A storage carries no keys, so ``torch.FloatTensor(storage)`` would get one with no memory."""
-    op = torch.ops.aten.set_.source_Storage
-    if logs.LOG in storage.__dict__ and not logs.log_of(tensor):
-        return _handle(op, tensor, storage)
-    return _compat.after_every_call(op, keys, tensor, storage)
+def _set_storage(op: Op, keys: Any, tensor: Tensor, storage: Any, *geometry: Any) -> Any:
+    """A storage carries no keys, so a real tensor would take a deferred one unseen."""
+    if logs.LOG in storage.__dict__ and not _compat.is_excluded(RECORDING):
+        return _handle(op, tensor, storage, *geometry)
+    return _compat.after_every_call(op, keys, tensor, storage, *geometry)
 
 
 @functools.cache
 def install() -> None:
     _kernels()
-    _compat.see_every_call("set_.source_Storage", _set_storage)
+    set_ = torch.ops.aten.set_
+    for op in set_.source_Storage, set_.source_Storage_storage_offset:
+        _compat.see_every_call(op, functools.partial(_set_storage, op))

@@ -33,6 +33,7 @@ from .history import (
     computes,
 )
 from .naming import check_settled
+from .settings import Settings, flushes_denormals
 
 ZEROS, POISON = 0, 0xFF  # what unwritten bytes read as; the second is NaN in the float types
 
@@ -115,6 +116,9 @@ def read(view: View, device: Any = "cpu", blank: int = ZEROS, compact: bool = Fa
 
 def write(view: View, out: Tensor, blank: int = ZEROS) -> None:
     """Write a view's values into a real tensor of its shape, of any dtype and on any device."""
+    if flushes_denormals():  # which was off when the boxes were recorded
+        with Settings.current()._replace(flushes_denormals=False).restored():
+            return write(view, out, blank)
     outer, _thread.blank = _thread.blank, blank
     try:
         _write(view, out)
@@ -305,15 +309,13 @@ class _Evaluation:
     def _computed(self, node: Computed) -> UntypedStorage:
         op, args, kwargs, changed, settings, key = node.call
         operands = [self._operand(node, number) for number in range(len(node.operands))]
-        if key is not None:  # torch samples in the order of memory, which must not matter
-            operands = [each.contiguous() for each in operands]
-        args, kwargs = mapped(lambda operand: operands[operand.number], Operand, (args, kwargs))
         if key is not None:
             check_settled(key)
-            op, kwargs["generator"] = (
-                op.overloadpacket,
-                torch.Generator().manual_seed(key.bits % 2**64),
-            )
+            op = op.overloadpacket  # which picks the overload that takes a generator
+            kwargs = kwargs | {"generator": torch.Generator().manual_seed(key.bits % 2**64)}
+            # torch samples in the order of memory, which must not matter.
+            operands = [each.contiguous() for each in operands]
+        args, kwargs = mapped(lambda operand: operands[operand.number], Operand, (args, kwargs))
         with settings.restored():
             made = products(op(*args, **kwargs), operands, changed)
         first = made[0].untyped_storage()

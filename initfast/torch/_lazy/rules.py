@@ -1,6 +1,7 @@
 """The operations that are recorded as boxes, so that a shard costs only its own values.
 
 A rule returns NotImplemented for a call that it leaves to `operations.run`. Rules run `plainly`.
+A box keeps no settings, so none that rounds is recorded while denormals are flushed.
 """
 
 import functools
@@ -18,6 +19,7 @@ from .geometry import Geometry
 from .history import Elementwise, View
 from .logs import Log, log_of
 from .operations import SMALL_VALUES, asks_for_plain_memory, is_dense, running_build
+from .settings import flushes_denormals
 
 aten = torch.ops.aten
 Rule = Callable[..., Any]
@@ -50,8 +52,9 @@ _FILLED = {"empty": None, "zeros": 0, "ones": 1, "full": NotImplemented}  # the 
 def _fill_change(dtype: torch.dtype, value: Any) -> Elementwise:
     if type(value) in (int, float) and value in (0, 1) and math.copysign(1, value) > 0:
         return _ONE if value else _ZERO
-    torch.empty(2, dtype=dtype).fill_(value)  # an error belongs here, and not at the replay
-    return Elementwise(Tensor.fill_, (value,), reads=False)
+    # The rounding, and any error, belong here and not at the replay.
+    rounded, _ = torch.empty(2, dtype=dtype).fill_(value).tolist()
+    return Elementwise(Tensor.fill_, (rounded,), reads=False)
 
 
 def _geometry_like(tensor: Tensor, options: dict[str, Any]) -> Geometry:
@@ -141,6 +144,10 @@ def _adopt(op: Op, tensor: Tensor) -> Tensor:
 # Copies
 
 
+def _is_flushing_cast(source: Tensor, dtype: torch.dtype) -> bool:
+    return source.dtype != dtype and flushes_denormals()
+
+
 @_rule(aten.clone.default, CAST)
 def _copy_anew(op: Op, source: Tensor, **options: Any) -> Any:
     log = log_of(source)
@@ -151,11 +158,8 @@ def _copy_anew(op: Op, source: Tensor, **options: Any) -> Any:
     if not (log.is_waiting or running_build([log])):
         return NotImplemented
     geometry, build = _geometry_like(source, options), running_build([log]) or log.build
-    if (
-        _is_index(geometry)
-        and source.is_floating_point()
-        and not (log.is_weight or log.contents.is_random)
-    ):
+    is_table = source.is_floating_point() and not (log.is_weight or log.contents.is_random)
+    if (is_table and _is_index(geometry)) or _is_flushing_cast(source, geometry.dtype):
         return NotImplemented
     tensor, new = logs.new_tensor(
         geometry, with_index(options.get("device") or source.device), build, log.is_weight
@@ -169,6 +173,8 @@ def _copy(op: Op, tensor: Tensor, source: Tensor, non_blocking: bool = False) ->
     if tensor.is_meta:
         return tensor
     if (log := _writable_log(tensor)) is None or not is_dense(source):
+        return NotImplemented
+    if _is_flushing_cast(source, tensor.dtype):
         return NotImplemented
     geometry = Geometry.of(tensor)
     contents, found = logs.view_of(source, tensor.dtype)
@@ -236,7 +242,7 @@ def _fill(op: Op, tensor: Tensor, *value: Any) -> Any:
 
 def _change(op: Op, tensor: Tensor, operands: Any, options: dict[str, Any]) -> Elementwise | None:
     """Return an operation if it rounds alike in vector loops and their scalar tails."""
-    if options or not tensor.ndim or not tensor.is_floating_point():
+    if options or not tensor.ndim or not tensor.is_floating_point() or flushes_denormals():
         return None
     if (scalars := _scalars(operands)) is None:
         return None
