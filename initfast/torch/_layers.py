@@ -2,12 +2,13 @@
 
 import functools
 import sys
+from typing import NamedTuple
 
 from torch import nn
 
 from .._weights.layouts import Layout, LayoutLike
 from . import _compat
-from ._modules import Held
+from ._modules import Held, named_layers
 from ._targets import whole_shape
 
 CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
@@ -49,10 +50,51 @@ def _is_named_as_a_matrix(layer: nn.Module, attribute: str) -> bool:
     return is_named and not attribute.endswith("_g") and not is_norm(layer)
 
 
+class Normalized(NamedTuple):
+    """A weight that takes only its direction from a parameter, under weight or spectral norm."""
+
+    attribute: str
+    magnitude: str | None  # weight norm's other parameter
+
+
+def as_their_layers_hold(model: nn.Module, members: list[Held]) -> list[Held]:
+    """Give what a weight or spectral norm holds to the layer that it serves. Names stay."""
+    layers = functools.cache(lambda: dict(named_layers(model)))
+
+    def in_its_layer(held: Held) -> Held:
+        path, found, rest = held.name.rpartition("parametrizations.")
+        if not (found and _compat.only_normalizes(held.owner)):
+            return held
+        path = path.removesuffix(".")
+        return held._replace(path=path, owner=layers()[path], attribute=found + rest)
+
+    return list(map(in_its_layer, members))
+
+
+def normalized(held: Held) -> Normalized | None:
+    """Return the weight to which a parameter gives its direction, in torch's newer or older way."""
+    match held.attribute.split("."):
+        case ["parametrizations", weight, "original1"]:
+            return Normalized(weight, f"parametrizations.{weight}.original0")
+        case ["parametrizations", weight, "original"]:
+            return Normalized(weight, None)
+    weight, _, ending = held.attribute.rpartition("_")
+    if ending == "v" and hasattr(held.owner, f"{weight}_g"):
+        return Normalized(weight, f"{weight}_g")
+    if ending == "orig" and hasattr(held.owner, f"{weight}_u"):
+        return Normalized(weight, None)
+    return None
+
+
+def _role(held: Held) -> str:
+    """Return the attribute by which a tensor's layer knows it."""
+    return (normalized(held) or held).attribute
+
+
 def is_matrix(held: Held) -> bool:
     """Return whether a tensor connects inputs to units, unlike a table of positions or a scale."""
     is_wide = held.is_parameter and len(whole_shape(held.tensor)) >= 2
-    return is_wide and _is_named_as_a_matrix(held.owner, held.attribute)
+    return is_wide and _is_named_as_a_matrix(held.owner, _role(held))
 
 
 def has_weights(layer: nn.Module) -> bool:
@@ -94,7 +136,7 @@ def _expert_layout(layer: nn.Module, attribute: str) -> Layout | None:
 
 def layout_of(held: Held) -> LayoutLike | None:
     """Return the roles of a tensor's axes in its layer, or None if they are not known."""
-    layer, attribute, ndim = held.owner, held.attribute, len(whole_shape(held.tensor))
+    layer, attribute, ndim = held.owner, _role(held), len(whole_shape(held.tensor))
     if attribute == "weight":
         if isinstance(layer, CONVOLUTIONS):
             return _stacked(layer.groups)

@@ -87,6 +87,61 @@ def test_the_classic_results(depth, activation, scheme, verdict):
         )
 
 
+NORMS = {
+    "weight norm": nn.utils.parametrizations.weight_norm,
+    "by columns": functools.partial(nn.utils.parametrizations.weight_norm, dim=1),
+    "older weight norm": nn.utils.weight_norm,
+    "spectral norm": nn.utils.parametrizations.spectral_norm,
+    "older spectral norm": nn.utils.spectral_norm,
+}
+
+
+def with_a_norm(norm, change):
+    model = nn.Sequential(*(nn.Conv1d(16, 16, 3) for _ in range(3)))
+    with torch.no_grad():
+        change(model[1].weight)
+    NORMS[norm](model[1])
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_normalized_layer_is_judged_by_the_weight_that_it_computes(norm):
+    def judged(model):
+        diagnosis = diagnose(model, BATCH.view(64, 16, 16))
+        return diagnosis.verdict, diagnosis.culprit
+
+    build = functools.partial(with_a_norm, norm, lambda w: w.fill_(0.1))
+    assert judged(eager(build)) == ("symmetric", "1")
+    assert [each.kind for each in init.describe(init.defer(build, seed=0)).findings] == [
+        "symmetric"
+    ]
+
+    model = eager(lambda: with_a_norm(norm, lambda w: w.mul_(1000)))
+    name, direction = list(model[1].named_parameters("1"))[-1]
+    if "spectral" in norm:
+        assert judged(model) == ("healthy", None) and init.describe(model)[name].ratio is None
+        return
+    ratio = model[1].weight.std().item() * math.sqrt(16 * 3)
+    direction.data.mul_(1e-3)
+    assert init.describe(model)[name].ratio == pytest.approx(ratio, rel=0.01)
+    assert judged(model) == ("exploding", "1")
+    advice = diagnose(model, BATCH.view(64, 16, 16)).advice
+    assert "initialize 1 with initfast.lecun_normal before applying weight" in advice
+
+    model = eager(lambda: with_a_norm(norm, lambda w: w))
+    model.get_parameter(name).data.mul_(1000)
+    assert judged(model) == ("healthy", None)
+
+
+def test_advice_names_a_class_only_if_it_means_every_such_layer():
+    model = plain(20, nn.ReLU, initfast.xavier_uniform)
+    nn.utils.parametrizations.weight_norm(model[2])
+    diagnosis = diagnose(model, BATCH)
+    assert set(diagnosis.rules) == {f"{n}.weight" for n in range(0, 40, 2) if n != 2}
+    assert diagnose(initialize(model, diagnosis.rules, seed=0), BATCH).verdict == "healthy"
+
+
 def test_biases_do_not_hide_a_vanishing_gradient():
     pairs = eager(lambda: [(nn.Linear(256, 256), nn.ReLU()) for _ in range(12)])
     diagnosis = diagnose(nn.Sequential(*itertools.chain(*pairs)), BATCH)

@@ -87,10 +87,14 @@ def is_sharded_by_fsdp1(module: torch.nn.Module) -> bool:
 _WRAPPED = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_forward_module"}
 
 
+def is_deepspeed_engine(module: torch.nn.Module) -> bool:
+    return isinstance(module, getattr(sys.modules.get("deepspeed"), "DeepSpeedEngine", ()))
+
+
 def is_wrapped_model(parent: torch.nn.Module, child: str) -> bool:
     if child != "module":
         return child in _WRAPPED
-    if isinstance(parent, getattr(sys.modules.get("deepspeed"), "DeepSpeedEngine", ())):
+    if is_deepspeed_engine(parent):
         return True
     # A subclass that adds layers of its own keeps the prefix, or two tensors might share a name.
     is_bare = len(own_children(parent)) == 1 and not any(own_tensors(parent))
@@ -105,6 +109,14 @@ def own_children(module: torch.nn.Module) -> dict[str, Any]:
         return module._modules
     except AttributeError:
         raise UnsupportedVersionError("torch", "Module._modules") from None
+
+
+def only_normalizes(module: torch.nn.Module) -> bool:
+    """Return whether a module is a list of parametrizations with weight or spectral norm alone."""
+    if not isinstance(module, torch.nn.utils.parametrize.ParametrizationList) or len(module) != 1:
+        return False
+    kind = functools.partial(torch_private, "torch.nn.utils.parametrizations")
+    return isinstance(module[0], (kind("_WeightNorm"), kind("_SpectralNorm")))
 
 
 def is_guarded_by_transformers(tensor: Tensor) -> bool:

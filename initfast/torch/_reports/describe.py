@@ -16,7 +16,7 @@ from .._loading import restore_ties
 from .._modules import Held, check_module, check_not_flattened, tie_of
 from .._source import Source
 from .._targets import whole_shape
-from .moments import Moments
+from .moments import GIVEN, Moments
 from .survey import PartSurvey, survey, unit_axis
 
 Kind = Literal["unwritten", "not_finite", "symmetric", "duplicate", "replicas_differ"]
@@ -172,22 +172,28 @@ class _Surveyed(NamedTuple):
     def is_unwritten(self) -> bool:
         return any(part.is_unwritten for part in self.parts)
 
-    def entry(self, name: str) -> Entry:
-        tensor, shape = self.held.tensor, whole_shape(self.held.tensor)
-        mean = std = ratio = None
+    def ratio(self, by_name: Mapping[str, "_Surveyed"]) -> float | None:
+        held, shape = self.held, whole_shape(self.held.tensor)
+        if not (self.moments and _layers.is_matrix(held) and (layout := _layers.layout_of(held))):
+            return None
+        variance = self.moments.variance
+        if normalized := _layers.normalized(held):
+            name = normalized.magnitude and held._replace(attribute=normalized.magnitude).name
+            if not (norms := by_name[name].moments if name else None):
+                return None
+            # Along whichever axis, the squares of these norms sum to those of the weight.
+            variance = (norms.mean * norms.mean + norms.variance) * norms.size / self.moments.size
+        return math.sqrt(variance * fans(shape, layout)[0])
+
+    def entry(self, name: str, by_name: Mapping[str, "_Surveyed"]) -> Entry:
+        tensor, mean, std = self.held.tensor, None, None
         if self.moments:
             mean, std = self.moments.mean, math.sqrt(self.moments.variance)
-            if (
-                len(shape) >= 2
-                and _layers.is_matrix(self.held)
-                and (layout := _layers.layout_of(self.held))
-            ):
-                ratio = std * math.sqrt(fans(shape, layout)[0])
-        accounts = sorted((p.account for p in self.parts if p.account), key=lambda a: -len(a.words))
-        words, source = (
-            accounts[0][2:] if accounts and accounts[0].words != "given values" else (None, None)
-        )
+        accounts = (part.account for part in self.parts if part.account)
+        fullest = max(accounts, key=lambda account: len(account.words), default=None)
+        words, source = fullest[2:] if fullest and fullest.words != GIVEN else (None, None)
         ties = tuple(held.name for held in self.places if held.name != name)
+        shape, ratio = whole_shape(tensor), self.ratio(by_name)
         return Entry(shape, tensor.dtype, mean, std, ratio, ties, words, source)
 
     def is_not_finite(self) -> bool:
@@ -275,6 +281,7 @@ def describe(model: nn.Module) -> Description:
     check_module(model)
     check_not_flattened(model, "describe")
     members = [held for held in restore_ties(model) if not held.is_attribute]
+    members = _layers.as_their_layers_hold(model, members)
     places: dict[Any, list[Held]] = {}
     with _compat.no_torch_function(), torch.no_grad():
         ties = list(map(tie_of, members))
@@ -282,8 +289,6 @@ def describe(model: nn.Module) -> Description:
             places.setdefault(tie, []).append(held)
         surveys = survey([each[0] for each in places.values()])
         tensors = dict(zip(places, map(_Surveyed.of, places.values(), surveys), strict=True))
-        entries = {
-            held.name: tensors[tie].entry(held.name)
-            for tie, held in zip(ties, members, strict=True)
-        }
+        by_name = {held.name: tensors[tie] for tie, held in zip(ties, members, strict=True)}
+        entries = {name: each.entry(name, by_name) for name, each in by_name.items()}
         return Description(entries, list(_findings(list(tensors.values()))))

@@ -11,7 +11,8 @@ from torch import nn
 from ..._api.activations import for_activation
 from ..._api.constants import ones
 from ..._api.diagnosis import KEEP, Diagnosis, Verdict, is_saturated
-from .. import _layers
+from ..._api.tables import listed
+from .. import _compat, _layers
 from .._lazy import logs
 from .._modules import Held, check_module, held_tensors
 from . import passes
@@ -155,32 +156,52 @@ def _scheme(calls: list[Call]) -> Callable[..., Any]:
     return for_activation(counts.most_common(1)[0][0] if counts else "linear")
 
 
-def _advice(
-    trouble: _Trouble, weights: list[Held], calls: list[Call]
-) -> tuple[str, dict[Any, Any]]:
+def _rules(
+    model: nn.Module, weights: list[Held], chosen: list[Held], scheme: Callable[..., Any]
+) -> dict[Any, Any]:
+    """Return rules that draw the chosen weights again, by class where that selects no others."""
+    names, owners = {held.name for held in chosen}, {held.owner for held in chosen}
+    # A class also selects its subclasses, and every weight of each layer.
+    others = {held.owner for held in weights if held.name not in names}
+    others |= set(model.modules()) - owners
+    whole_classes = {
+        kind
+        for kind in set(map(type, owners))
+        if len(chosen) > 1 and getattr(nn, kind.__name__, None) is kind
+        if not any(isinstance(layer, kind) for layer in others)
+    }
     rules: dict[Any, Any] = {}
-    scheme, chosen = _scheme(calls), {held.name for held in trouble.weights}
-    partly = {type(held.owner) for held in weights if held.name not in chosen}
-    for held in trouble.weights:
-        if _layers.is_matrix(held) and _layers.layout_of(held) is None:
-            continue
-        kind = type(held.owner)
-        is_every_one = (
-            len(chosen) > 1 and kind not in partly and getattr(nn, kind.__name__, None) is kind
-        )
-        rules[kind if is_every_one else glob.escape(held.name)] = (
-            scheme if _layers.is_matrix(held) else ones
-        )
+    for held in chosen:
+        selector = type(held.owner) if type(held.owner) in whole_classes else glob.escape(held.name)
+        rules[selector] = scheme if _layers.is_matrix(held) else ones
+    return rules
+
+
+def _advice(
+    model: nn.Module, weights: list[Held], trouble: _Trouble, calls: list[Call]
+) -> tuple[str, dict[Any, Any]]:
     norms = (call.module for call in calls if isinstance(call.module, _layers.BATCH_NORMS))
-    if len(chosen) > 1 and trouble.verdict != "symmetric" and not all(m.training for m in norms):
+    is_widespread = len(trouble.weights) > 1 and trouble.verdict != "symmetric"
+    if is_widespread and not all(norm.training for norm in norms):
         return f"{trouble.cause}, with batch norm in eval mode; call model.train() first", {}
-    if not rules:
-        return f"{trouble.cause}; this network needs skip connections or less depth", {}
-    keys = (f"nn.{key.__name__}" if isinstance(key, type) else repr(key) for key in rules)
-    actions = (f"initfast.{action.__name__}" for action in rules.values())
-    spelled = map(": ".join, zip(keys, actions, strict=True))
-    text = f"{{{', '.join(spelled)}}}" if len(rules) <= 4 else "diagnosis.rules"
-    return f"{trouble.cause}; try initfast.torch.initialize(model, {text}, seed=0)", rules
+
+    scheme, remedies = _scheme(calls), []
+    known = [h for h in trouble.weights if not _layers.is_matrix(h) or _layers.layout_of(h)]
+    plain = [held for held in known if not _layers.normalized(held)]
+    if rules := _rules(model, weights, plain, scheme):
+        keys = (f"nn.{key.__name__}" if isinstance(key, type) else repr(key) for key in rules)
+        actions = (f"initfast.{action.__name__}" for action in rules.values())
+        spelled = map(": ".join, zip(keys, actions, strict=True))
+        text = f"{{{', '.join(spelled)}}}" if len(rules) <= 4 else "diagnosis.rules"
+        remedies.append(f"try initfast.torch.initialize(model, {text}, seed=0)")
+    # To draw such a weight's direction again would leave its size as it is.
+    if paths := [held.path or "the layer" for held in known if _layers.normalized(held)]:
+        remedies.append(
+            f"initialize {listed(paths)} with initfast.{scheme.__name__} "
+            "before applying weight or spectral norm"
+        )
+    remedy = ", and ".join(remedies) or "this network needs skip connections or less depth"
+    return f"{trouble.cause}; {remedy}", rules
 
 
 def diagnose(model: nn.Module, /, *args: Any, **kwargs: Any) -> Diagnosis:
@@ -201,11 +222,13 @@ def diagnose(model: nn.Module, /, *args: Any, **kwargs: Any) -> Diagnosis:
     'healthy'
     """
     check_module(model)
+    if _compat.is_deepspeed_engine(model):  # whose own backward pass would count as a step's
+        model = model.get_submodule("module")
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise ValueError(
             "the model has lazy layers, which a pass would initialize; call it once first"
         )
-    members = list(held_tensors(model, attributes=False))
+    members = _layers.as_their_layers_hold(model, list(held_tensors(model, attributes=False)))
     if any(held.tensor.is_meta or logs.is_waiting(held.tensor) for held in members):
         raise ValueError("the model has no values yet; call materialize first, or use describe")
     description = describe(model)
@@ -229,5 +252,5 @@ def diagnose(model: nn.Module, /, *args: Any, **kwargs: Any) -> Diagnosis:
     rows = tuple(call.row for call in calls)
     if trouble is None:
         return Diagnosis(rows, "healthy", KEEP, no_gradient=tuple(no_gradient))
-    advice, rules = _advice(trouble, weights, calls)
+    advice, rules = _advice(model, weights, trouble, calls)
     return Diagnosis(rows, trouble.verdict, advice, trouble.culprit, rules, tuple(no_gradient))

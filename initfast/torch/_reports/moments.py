@@ -18,6 +18,7 @@ from .._source import Source
 
 _CPU_PIECE, _DEVICE_PIECE = 1 << 18, 1 << 24  # values at a time: within the cache, or few launches
 SMALL_BYTES = 1 << 20  # a deferred tensor that is made from no more than this is simply drawn
+GIVEN = "given values"  # the words for those that were loaded
 
 
 class Moments(NamedTuple):
@@ -190,7 +191,7 @@ def account_of(view: View) -> Account:
     if isinstance(contents, Blank):
         return Account(0.0, 0.0, "unwritten")
     if isinstance(contents, Stored):
-        return Account(*measured(geometry.over(contents.memory))[1:], "given values")
+        return Account(*measured(geometry.over(contents.memory))[1:], GIVEN)
     if isinstance(contents, Drawn):
         return _of_recipe(contents.recipe)._replace(source=contents.source)
     if not isinstance(contents, Computed) and (

@@ -24,6 +24,7 @@ _ASSIGNMENTS = {
 
 
 def local(tensor: Tensor) -> Tensor:
+    """Return this rank's values, outside autograd."""
     return tensor.detach().to_local() if _compat.is_dtensor(tensor) else tensor.detach()  # type: ignore[attr-defined]
 
 
@@ -32,11 +33,14 @@ def _has_own_memory(tensor: Tensor) -> bool:
 
 
 def _keep_values(tensor: Tensor, undo: contextlib.ExitStack) -> None:
-    def restore(data: Tensor, copy: Tensor) -> None:
-        if not torch.equal(data, copy):  # an expanded buffer cannot be written, and has not been
-            data.copy_(copy)
+    values = local(tensor).data
+    copy = values.clone()
 
-    undo.callback(restore, local(tensor).data, local(tensor).clone())
+    def restore() -> None:
+        if not torch.equal(values, copy):  # an expanded or read-only buffer cannot be written
+            values.copy_(copy)
+
+    undo.callback(restore)
 
 
 def _written_by(func: Any, args: Any, kwargs: Any) -> Any:

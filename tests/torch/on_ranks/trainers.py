@@ -15,7 +15,7 @@ import initfast
 import initfast.torch as init
 from initfast.torch import fast_init
 
-from ..support import NanoGPT, assert_identical, assert_same_model, eager
+from ..support import NanoGPT, assert_identical, assert_same_model, eager, two_layers
 from ..test_initialize import RULES, Titan, by_own_code
 from .sharding import data_parallel, tensor_parallel
 
@@ -149,6 +149,31 @@ def check_zero_3(ranks):
             assert_identical(ours, theirs, name)
 
 
+def check_diagnosing_an_engine():
+    import deepspeed
+
+    def trained(stage, is_diagnosed):
+        model, batch = eager(two_layers), torch.ones(1, 6) + dist.get_rank()
+        engine, *_ = deepspeed.initialize(
+            model=model,
+            optimizer=torch.optim.Adam(model.parameters(), 0.1),
+            config={
+                "train_micro_batch_size_per_gpu": 1,
+                "gradient_accumulation_steps": 2,
+                "zero_optimization": {"stage": stage, "reduce_bucket_size": 1000},
+            },
+        )
+        for _ in range(4):
+            if is_diagnosed:
+                assert [row.name for row in init.diagnose(engine, -batch).layers] == ["0", "1", ""]
+            engine.backward(engine(batch).square().mean())
+            engine.step()
+        return engine(batch)
+
+    for stage in range(4):
+        assert_identical(trained(stage, True), trained(stage, False), stage)
+
+
 def check_rules(mesh):
     expected = init.initialize(eager(NanoGPT), RULES, seed=1)
     for shard in data_parallel, lambda model, mesh: tensor_parallel(model.blocks, mesh):
@@ -242,3 +267,4 @@ def everything(ranks, folder):
     check_rules(mesh)
     check_reports(mesh)
     check_zero_3(ranks)
+    check_diagnosing_an_engine()
