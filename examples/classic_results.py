@@ -62,12 +62,9 @@ def train(
         for batch in np.arange(1400).reshape(-1, 50):
             *signals, logits = forward(images[batch])
             odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-            error = (odds / odds.sum(axis=1, keepdims=True) - np.eye(10)[labels[batch]]) / len(
-                batch
-            )
-            for weight, bias, signal in zip(
-                weights[::-1], biases[::-1], signals[::-1], strict=True
-            ):
+            shares = odds / odds.sum(axis=1, keepdims=True)
+            error = (shares - np.eye(10)[labels[batch]]) / len(batch)
+            for weight, bias, signal in reversed(list(zip(weights, biases, signals, strict=True))):
                 earlier = error @ weight * slope(signal)
                 weight -= rate * error.T @ signal
                 bias -= rate * error.sum(axis=0)
@@ -95,12 +92,11 @@ def fan_in_uniform(d: int) -> dict[str, float]:
 
 def fixed_scales() -> dict[str, float]:
     z = digits()[0] @ UNIT_NORMAL((WIDTH, 64), rng=0).T
+    shallow, deep = (train([WIDTH] * n, initfast.small_normal, "tanh", 0.1)[0] for n in (1, 8))
     return {
         "N(0, 1): share of saturated sigmoids": float(np.mean(abs(z) > 4)),
-        "0.01 N(0, 1): shallow accuracy": train([WIDTH], initfast.small_normal, "tanh", 0.1)[0][-1],
-        "0.01 N(0, 1): deep accuracy": train([WIDTH] * 8, initfast.small_normal, "tanh", 0.1)[0][
-            -1
-        ],
+        "0.01 N(0, 1): shallow accuracy": shallow[-1],
+        "0.01 N(0, 1): deep accuracy": deep[-1],
     }
 
 

@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 MASK = 2**32 - 1
 USE_UNIFORM, USE_NORMAL, USE_TRUNCATED, USE_TAIL, USE_SPARSE, USE_REFINEMENT = 0, 1, 2, 3, 4, 8
+NORMAL_REACH = 6.35  # which no standard normal draw attains
+CENTRE_REACH = 2.59  # of QUANTILE's fit
 
 
 def _table(text: str) -> list[float]:
@@ -267,7 +269,7 @@ def split_tail(depth: float, distance: float) -> Split:
 # Values
 
 
-class Recipe(NamedTuple):
+class Sampler(NamedTuple):
     """A value is loc + scale * draw(key, index), held inside the bounds."""
 
     draw: Callable[[int, int], float]
@@ -278,36 +280,36 @@ class Recipe(NamedTuple):
     is_uniform: bool = False
 
 
-def _uniform_recipe(use: int, low: float, high: float) -> Recipe:
+def _uniform_sampler(use: int, low: float, high: float) -> Sampler:
     def draw(key: int, index: int) -> float:
         return standard_uniform(key, use, index)
 
-    return Recipe(draw, use, low / 2 + high / 2, high / 2 - low / 2, (low, high), is_uniform=True)
+    return Sampler(draw, use, low / 2 + high / 2, high / 2 - low / 2, (low, high), is_uniform=True)
 
 
 def _constant(value: float, count: int, dtype: str) -> list[float]:
     return [value if dtype == "float64" else FORMATS[dtype].round(f32(value))] * count
 
 
-def _values(recipe: Recipe, key: Any, start: int, count: int, dtype: str) -> list[float]:
+def _values(sampler: Sampler, key: Any, start: int, count: int, dtype: str) -> list[float]:
     key, format = seed_key(key) if isinstance(key, int) else key.bits, FORMATS[dtype]
     least, most = (-format.largest, format.largest) if format.bits == 8 else (-math.inf, math.inf)
-    if recipe.bounds:
-        low, high = recipe.bounds
+    if sampler.bounds:
+        low, high = sampler.bounds
         least, most = format.least_above(low), -format.least_above(-high)
         if least > most:
             return _constant(low if low == high else low / 2 + high / 2, count, dtype)
 
     def value(index: int) -> float:
-        draw = recipe.draw(key, index)
+        draw = sampler.draw(key, index)
         if dtype != "float64":
-            return fma(draw, f32(recipe.scale), f32(recipe.loc))
-        if recipe.is_uniform:
+            return fma(draw, f32(sampler.scale), f32(sampler.loc))
+        if sampler.is_uniform:
             half_cell = 2.0**-24
         else:  # half the gap to the next float32 toward zero
             half_cell = FORMATS["float32"].spacing(math.nextafter(draw, 0)) / 2 if draw else 0.0
-        nudge = standard_uniform(key, recipe.use + USE_REFINEMENT, index) * half_cell
-        return (draw + nudge) * recipe.scale + recipe.loc
+        nudge = standard_uniform(key, sampler.use + USE_REFINEMENT, index) * half_cell
+        return (draw + nudge) * sampler.scale + sampler.loc
 
     return [format.round(min(max(value(i), least), most)) for i in range(start, start + count)]
 
@@ -316,7 +318,7 @@ def uniform(
     key: Any, start: int, count: int, low: float = 0.0, high: float = 1.0, dtype: str = "float32"
 ) -> list[float]:
     """Return `count` values from flat index `start` on. `key` is a `Key` or an integer seed."""
-    return _values(_uniform_recipe(USE_UNIFORM, low, high), key, start, count, dtype)
+    return _values(_uniform_sampler(USE_UNIFORM, low, high), key, start, count, dtype)
 
 
 def normal(
@@ -325,7 +327,7 @@ def normal(
     """Return normal values, as `uniform` does uniform ones."""
     if scale == 0:
         return _constant(loc, count, dtype)
-    return _values(Recipe(standard_normal, USE_NORMAL, loc, scale, None), key, start, count, dtype)
+    return _values(Sampler(standard_normal, USE_NORMAL, loc, scale, None), key, start, count, dtype)
 
 
 def truncated_normal(
@@ -346,10 +348,10 @@ def truncated_normal(
     low, high = bounds = bounds or (loc + ends[0] * scale, loc + ends[1] * scale)
     a, b, width = (low - loc) / scale, (high - loc) / scale, (high - low) / scale
 
-    if width * max(-a, b) < 2**-26:
-        recipe = _uniform_recipe(USE_TRUNCATED, low, high)
-    elif a <= -6.35 and b >= 6.35:
-        recipe = Recipe(standard_normal, USE_NORMAL, loc, scale, bounds)
+    if width * max(-a, b) < 2**-26:  # the density is flat, to within a float32's rounding
+        sampler = _uniform_sampler(USE_TRUNCATED, low, high)
+    elif a <= -NORMAL_REACH and b >= NORMAL_REACH:
+        sampler = Sampler(standard_normal, USE_NORMAL, loc, scale, bounds)
     else:
         if a <= 0 <= b:
             depth, lower, upper = MEDIAN_DEPTH, *(split_tail(MEDIAN_DEPTH, d) for d in (-a, b))
@@ -357,13 +359,13 @@ def truncated_normal(
             depth = MEDIAN_DEPTH + deepen(MEDIAN_DEPTH, min(max(a, -b), 2.0**120))
             lower, upper = Split(0.0, 1.0), split_tail(depth, width)
             loc, scale = (low, scale) if a > 0 else (high, -scale)
-        if a <= 0 <= b and max(-a, b) <= 2.59:
+        if a <= 0 <= b and max(-a, b) <= CENTRE_REACH:
             draw = functools.partial(centre_draw, lower=lower, upper=upper)
         else:
             draw = functools.partial(tail_draw, lower=lower, upper=upper, depth=depth)
             scale /= depth
-        recipe = Recipe(draw, USE_TRUNCATED, loc, scale, bounds)
-    return _values(recipe, key, start, count, dtype)
+        sampler = Sampler(draw, USE_TRUNCATED, loc, scale, bounds)
+    return _values(sampler, key, start, count, dtype)
 
 
 def sparse(
@@ -373,7 +375,7 @@ def sparse(
     format, count = FORMATS[dtype], rows * columns
     smallest = format.spacing(2.0**format.least_exponent) if std else 0.0
     values = normal(key, 0, count, 0.0, std, dtype)
-    lots = _values(_uniform_recipe(USE_SPARSE, 0.0, 1.0), key, 0, count, "float64")
+    lots = _values(_uniform_sampler(USE_SPARSE, 0.0, 1.0), key, 0, count, "float64")
     zeros_left = [zeros] * columns
     for index, lot in enumerate(lots):
         row, column = divmod(index, columns)

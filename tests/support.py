@@ -23,6 +23,7 @@ LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
     "OMP_NUM_THREADS": "1",
 }
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 # A prelude for run_python: the most memory that the process has held, in bytes. Linux only.
 PEAK = """
 def peak():

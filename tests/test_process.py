@@ -14,9 +14,7 @@ import threadpoolctl
 import initfast
 from initfast._engine import settings
 
-from .support import CASES, PEAK, assert_same_bits, run_python
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+from .support import CASES, PEAK, assert_same_bits, linux, run_python
 
 
 @pytest.mark.parametrize("threads", [2, 3, 7, 64])

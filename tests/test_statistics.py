@@ -135,7 +135,7 @@ def test_truncated_accuracy(a, b):
     extremes = [*np.argpartition(values, 8)[:8], *np.argpartition(values, -8)[-8:]]
     for index in map(int, [*range(60), *extremes]):
         s = reference.standard_uniform(key.bits, reference.USE_TRUNCATED, index)
-        if not (a <= 0 <= b and max(-a, b) <= 2.59):
+        if not (a <= 0 <= b and max(-a, b) <= reference.CENTRE_REACH):
             s += reference.standard_uniform(key.bits, reference.USE_TAIL, index) * 2**-24
         assert abs(values[index] - exact_quantile(a, b, (1 + s) / 2)) < tolerance
 

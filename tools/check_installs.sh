@@ -19,7 +19,7 @@ uv build -q --python 3.11 -o . source
 wheel=$(echo initfast-*.whl)
 use none "$wheel"
 env/bin/python -m initfast
-for extra in ml-dtypes plot torch save jax; do
+for extra in ml-dtypes plot torch save cuda jax; do
     use "$extra" "${wheel}[$extra]"
 done
 use keras "${wheel}[keras]" jax # Keras leaves its backend to the user

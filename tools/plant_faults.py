@@ -55,8 +55,13 @@ IN_DEFERRED_MODELS = {
     ),
     "a fill of another view taken for a repeat": (
         "initfast/torch/_lazy/logs.py",
-        " and last.geometry == geometry",
-        "",
+        "repeats and before.geometry == geometry",
+        "repeats",
+    ),
+    "a scaling that ignores flushed denormals": (
+        "initfast/torch/_lazy/rules.py",
+        " or flushes_denormals():",
+        ":",
     ),
     "a tie lost in loading": (
         "initfast/torch/_loading.py",
@@ -109,6 +114,11 @@ IN_REPORTS = {
         "initfast/torch/_reports/moments.py",
         "p.variance + d * d",
         "p.variance",
+    ),
+    "a weight norm's magnitude ignored": (
+        "initfast/torch/_reports/describe.py",
+        "if normalized := _layers.normalized(held):",
+        "if normalized := None:",
     ),
     "copies not found": ("initfast/torch/_reports/describe.py", "len(copies) > 1", "False"),
     "a weight left changed by diagnose": (

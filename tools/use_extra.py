@@ -10,28 +10,28 @@ import numpy as np
 import initfast
 
 
-def none():
+def none() -> None:
     weight = initfast.xavier_uniform(out=np.empty((64, 32), np.float32), rng=0)
     assert zlib.crc32(weight) == 2080928118  # as in every release
     assert initfast.random.default_rng(0).normal([0, 1], 2).shape == (2,)
     assert initfast.diagnose([64] * 5, initfast.he_normal, "relu", rng=0).verdict == "healthy"
 
 
-def ml_dtypes():
+def ml_dtypes() -> None:
     assert initfast.he_normal((4, 4), dtype="bfloat16").itemsize == 2
 
 
-def plot():
+def plot() -> None:
     os.environ["MPLBACKEND"] = "agg"
     assert initfast.diagnose([64] * 5, initfast.he_normal, "relu", rng=0).plot().axes
 
 
-def torch():
+def torch() -> None:
     import torch
 
     import initfast.torch as init
 
-    def build():
+    def build() -> torch.nn.Module:
         return torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU())
 
     with init.fast_init(seed=0):
@@ -46,7 +46,7 @@ def torch():
     assert init.diagnose(model, batch).verdict == "healthy"
 
 
-def save():
+def save() -> None:
     import torch
     from safetensors.torch import load_file
 
@@ -59,7 +59,14 @@ def save():
         assert torch.equal(loaded["weight"], init.materialize(model).weight)
 
 
-def jax():
+def cuda() -> None:
+    from initfast._engine.cuda import compile, launch  # noqa: F401
+
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:  # it needs no GPU
+        assert compile.kernel_image((1, 1, 0), 90).startswith(b"\x7fELF")
+
+
+def jax() -> None:
     import jax
 
     import initfast.jax
@@ -68,7 +75,7 @@ def jax():
     assert (jax.jit(init, static_argnums=1)(key, (8, 8)) == init(key, (8, 8))).all()
 
 
-def keras():
+def keras() -> None:
     os.environ["KERAS_BACKEND"] = "jax"
     import initfast.keras
 

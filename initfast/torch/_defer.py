@@ -47,7 +47,7 @@ class Recorder:
 
     def __init__(self, naming: Naming | None) -> None:
         recorder.install()
-        methods.install()
+        methods.guard_torch_save()
         kernels()
         with contextlib.ExitStack() as hooks:
             hooks.enter_context(sampling_hooks)

@@ -34,7 +34,10 @@ def replaced(owner: Any, name: str, replacement: Any) -> Iterator[None]:
     finally:
         # If another library has wrapped ours meanwhile, ours stays beneath it, and does nothing.
         if vars(owner).get(name) is replacement:
-            delattr(owner, name) if original is inherited else setattr(owner, name, original)
+            if original is inherited:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
 
 
 def _wrapped(point: HookPoint, wrapper: Function) -> contextlib.AbstractContextManager[None]:

@@ -36,9 +36,8 @@ def _meta_as_deferred(members: list[Held], device: Any, build: logs.Build) -> It
                 geometry, meta = Geometry.of(inner), inner.untyped_storage()
                 if meta not in storages:
                     place, blank = device or with_index(own_device), Blank(meta.nbytes())
-                    storages[meta] = logs.new_tensor(geometry, place, build, True, blank)[
-                        0
-                    ].untyped_storage()
+                    first, _ = logs.new_tensor(geometry, place, build, True, blank)
+                    storages[meta] = first.untyped_storage()
                 undo.append((held.tensor, inner, inner.data))
                 logs.become(inner, logs.alias(storages[meta], geometry))
                 follow_inner_device(held.tensor)

@@ -1,7 +1,6 @@
 """What the tensors of known layers are: which are weights, and how their axes are used."""
 
 import functools
-import sys
 from typing import NamedTuple
 
 from torch import nn
@@ -144,7 +143,7 @@ def layout_of(held: Held) -> LayoutLike | None:
             return Layout(in_axis=0, out_axis=1, groups=layer.groups, group_axis=0)
         if isinstance(layer, EMBEDDINGS):
             return LOOKUP
-        if isinstance(layer, getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", ())):
+        if isinstance(layer, _compat.imported_class("transformers.pytorch_utils", "Conv1D")):
             return "in_out"
     if isinstance(layer, nn.MultiheadAttention) and attribute == "in_proj_weight":
         return _stacked(3)

@@ -16,10 +16,12 @@ from .._weights.formats import FLOAT32, FORMATS
 from .._weights.keys import Words
 from . import _compat
 from ._compat import increment_versions
+from ._lazy.geometry import Geometry
 
 CPU = torch.device("cpu")
 DTYPES = {format: getattr(torch, name) for name, format in FORMATS.items()}
 FORMAT_OF = {dtype: format for format, dtype in DTYPES.items()}
+ALIGNMENT = 64  # bytes, as torch allocates
 _HUGE_PAGE = 2 << 20
 _SERIAL_VALUES = 2**15 - 1  # torch copies more than this with OpenMP, which hangs after a fork
 
@@ -37,14 +39,18 @@ def with_index(device: Any) -> torch.device:
     return device if device.index is not None else torch.device(device.type, current())
 
 
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
 def new_memory(nbytes: int, device: Any = CPU) -> torch.UntypedStorage:
     return torch.empty(nbytes, dtype=torch.uint8, device=device).untyped_storage()
 
 
 def _is_own_memory(tensor: Tensor) -> bool:
     """Return whether the view has no gaps, and its memory is torch's and not a mapped file."""
-    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return last < tensor.numel() and tensor.untyped_storage().resizable()
+    span = Geometry.of(tensor)._replace(offset=0).reach
+    return span <= tensor.nbytes and tensor.untyped_storage().resizable()
 
 
 @functools.cache

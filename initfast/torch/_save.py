@@ -7,7 +7,6 @@ import fcntl
 import json
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +20,7 @@ from . import _compat
 from ._lazy import logs, replay
 from ._loading import restore_ties
 from ._materialize import check_complete
+from ._memory import aligned
 from ._modules import check_module
 
 _INDEX = "model.safetensors.index.json"
@@ -32,13 +32,13 @@ _CHECKPOINT_FILES = [
     "config.json",
 ]
 _UNFINISHED = ".unfinished"  # a suffix that no loader looks for
-_ALIGNMENT = 64
 _HEADER_BYTES = 512  # for each tensor, generously, in its shard and in the index
 
 
 def _is_transformers_model(model: nn.Module) -> bool:
-    modeling = sys.modules.get("transformers.modeling_utils")
-    return isinstance(model, getattr(modeling, "PreTrainedModel", ()))
+    return isinstance(
+        model, _compat.imported_class("transformers.modeling_utils", "PreTrainedModel")
+    )
 
 
 def _checkpoint_tensors(model: nn.Module) -> dict[str, Tensor]:
@@ -68,7 +68,7 @@ def _write_config(model: Any, folder: Path) -> None:
 
 
 def _room(tensor: Tensor) -> int:
-    return -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
+    return aligned(tensor.nbytes)
 
 
 def _rendered(tensors: dict[str, Tensor], memory: Tensor) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ import initfast.torch as init
 from ..support import CASES, DTYPES, assert_same_bits, cases, keys, run_python, views
 from ..test_stream import STARTS, any_case
 from ..torch import accelerator
-from ..torch.support import MODELS, assert_identical, assert_same_model
+from ..torch.support import MODELS, assert_identical, assert_same_model, eager, fake_rank
 from ..torch.test_init import RANDOM, seeded, tensor_view
 
 pytestmark = pytest.mark.gpu
@@ -205,8 +205,7 @@ def test_a_captured_graph_draws_anew_at_each_replay():
 
 
 def test_fast_init_on_the_gpu():
-    with init.fast_init(seed=0):
-        expected = MODELS["Transformer"]()
+    expected = eager(MODELS["Transformer"])
     with init.fast_init(seed=0), torch.device("cuda"):
         assert_same_model(MODELS["Transformer"](), expected)
 
@@ -214,14 +213,11 @@ def test_fast_init_on_the_gpu():
 @pytest.mark.parametrize("name", ["LlamaForCausalLM", "MambaForCausalLM", "NanoGPT"])
 def test_materialize_one_rank_on_the_gpu(name):
     from torch.distributed.fsdp import fully_shard
-    from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    with init.fast_init(seed=0):
-        expected = MODELS[name]()
+    expected = eager(MODELS[name])
     assert_same_model(init.materialize(init.defer(MODELS[name], seed=0), device="cuda"), expected)
 
-    torch.distributed.init_process_group("fake", rank=0, world_size=3, store=FakeStore())
-    try:
+    with fake_rank(0, 3):
         model = init.defer(MODELS[name], seed=0)
         init.materialize(
             fully_shard(model, mesh=torch.distributed.init_device_mesh("cuda", (3,))), device="cuda"
@@ -231,8 +227,6 @@ def test_materialize_one_rank_on_the_gpu(name):
             assert_identical(
                 seeded("normal_", sharded).to_local(), seeded("normal_", whole).chunk(3)[0]
             )
-    finally:
-        torch.distributed.destroy_process_group()
 
 
 def test_jax_gives_the_same_values_through_the_host():

@@ -1,7 +1,6 @@
 """On eight simulated devices."""
 
 import functools
-import sys
 
 import jax
 import pytest
@@ -10,7 +9,7 @@ from jax.sharding import PartitionSpec as P
 
 import initfast.jax as ours
 
-from ..support import PEAK, run_python
+from ..support import PEAK, linux, run_python
 from .test_initializers import KEY, same
 
 SHAPE = (16, 24, 40)
@@ -71,7 +70,7 @@ def test_partly_mapped_mesh():
     same(jax.jit(jax.shard_map(draw, mesh=mesh_of(AxisType.Auto), **specs))(keys), draw(keys))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@linux
 @pytest.mark.parametrize("wrap", ["init", "jit(init)", "jit(init, out_shardings=sharding)"])
 def test_peak_memory_is_the_array(wrap):
     growth = run_python(

@@ -59,7 +59,8 @@ def test_distribution_is_kerass(name, options, shape):
     actual, expected = values(actual).ravel(), values(expected).ravel()
     assert stats.ks_2samp(actual, expected).pvalue > 1e-4
     assert actual.std() == pytest.approx(expected.std(), rel=0.012)
-    assert not np.array_equal(actual, expected) or "input_axes" in options
+    is_left_to_keras = "input_axes" in options and len(shape) == 1  # one axis has both roles
+    assert np.array_equal(actual, expected) == is_left_to_keras
 
 
 def test_a_dense_layer_has_kerass_layout():

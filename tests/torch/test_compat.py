@@ -13,32 +13,26 @@ from initfast.torch._compat import dispatch
 from ..support import run_python
 from .support import fake_rank
 
+ENTER = "import initfast.torch; initfast.torch.fast_init().__enter__()"
+
 
 @pytest.mark.parametrize(
-    ("framework", "removal", "use"),
+    ("removed", "use"),
     [
-        ("torch", "del torch._C._increment_version", "initfast.normal(out=torch.empty(3))"),
-        (
-            "torch",
-            "del torch._C._IncludeDispatchKeyGuard",
-            "import initfast.torch as i; i.fast_init().__enter__()",
-        ),
-        (
-            "torch",
-            "del torch.nn.init._no_grad_trunc_normal_",
-            "import initfast.torch as i; i.fast_init().__enter__()",
-        ),
+        ("torch._C._increment_version", "initfast.normal(out=torch.empty(3))"),
+        ("torch._C._IncludeDispatchKeyGuard", ENTER),
+        ("torch.nn.init._no_grad_trunc_normal_", ENTER),
     ],
 )
-def test_a_missing_name_is_an_error_that_gives_the_version(framework, removal, use):
-    name = removal.rpartition(".")[2]
+def test_a_missing_name_is_an_error_that_gives_the_version(removed, use):
+    name = removed.rpartition(".")[2]
     output = run_python(f"""
-        import {framework}, initfast
-        {removal}
+        import torch, initfast
+        del {removed}
         try:
             {use}
         except RuntimeError as error:
-            print({framework}.__version__ in str(error), {name!r} in str(error))
+            print(torch.__version__ in str(error), {name!r} in str(error))
         print(initfast.normal(size=3, rng=0).shape)
     """)
     assert output.split() == ["True", "True", "(3,)"]
@@ -52,8 +46,9 @@ def test_torch_has_no_kernels_for_our_keys():
         for key in dispatch.SAMPLING, dispatch.BUILDING, dispatch.RECORDING:
             print(len(dispatch.operators_with_kernels(key)))
             print(torch._C._dispatch_has_backend_fallback(dispatch._key(key)))
+        print(any("set_" in name for name in dispatch.operators_with_kernels("BackendSelect")))
     """)
-    assert output.split() == ["0", "False"] * 3
+    assert output.split() == ["0", "False"] * 3 + ["False"]
 
 
 def test_the_keys_are_in_the_order_that_we_rely_on():

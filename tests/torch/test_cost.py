@@ -3,7 +3,6 @@
 import copy
 import cProfile
 import pstats
-import sys
 
 import pytest
 import torch
@@ -11,10 +10,8 @@ from torch import nn
 
 from initfast.torch import defer, materialize
 
-from ..support import PEAK, run_python
+from ..support import PEAK, linux, run_python
 from .support import assert_as_eager
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def rows(n, width=8):

@@ -8,7 +8,7 @@ import initfast
 import initfast.torch as init
 
 from ..golden import assert_pinned, assert_pinned_to_rounding
-from .support import tensors_of
+from .support import eager, tensors_of
 
 CALLS = {
     "uniform_": [(), (-0.3, 0.7), (-0.0, -0.0)],
@@ -89,8 +89,7 @@ MODELS = {
 
 
 def under_fast_init(build):
-    with init.fast_init(seed=7):
-        return build()
+    return eager(build, seed=7)
 
 
 def deferred(build):

@@ -201,7 +201,7 @@ def test_autograd_notices_the_write(name, args, monkeypatch):
     assert weight.is_leaf
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
-    weight.untyped_storage().resize_(0)
+    assert weight.untyped_storage().resizable()  # as FSDP needs
 
 
 def test_freed_storage_is_refused():

@@ -14,7 +14,7 @@ from torch import nn
 
 from initfast.torch import defer, is_deferred, save
 
-from ..support import PEAK, ROOT, run_python
+from ..support import PEAK, ROOT, linux, run_python
 from .support import CONFIGS, MODELS, NanoGPT, assert_identical, assert_same_model, eager
 
 
@@ -110,7 +110,7 @@ def test_a_killed_save_leaves_nothing_that_loads_and_can_be_repeated(tmp_path):
     assert os.listdir(tmp_path) == ["model.safetensors"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@linux
 def test_memory_is_two_shards(tmp_path):
     growth = run_python(
         f"""

@@ -9,5 +9,6 @@ numbers. tests/torch/test_compat.py holds torch to the behaviour that is assumed
 from .devices import *
 from .dispatch import *
 from .functions import *
+from .lookup import *
 from .modules import *
 from .tensors import *

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import operator
+import sys
 from typing import Any
 
 
@@ -27,6 +28,11 @@ def private(framework: str, owner: object, name: str) -> Any:
             owner if isinstance(owner, str) else getattr(owner, "__name__", type(owner).__name__)
         )
         raise UnsupportedVersionError(framework, f"{prefix}.{name}") from error
+
+
+def imported_class(module: str, name: str) -> Any:
+    """Return a class for `isinstance`. Nothing is one until its module is imported."""
+    return getattr(sys.modules.get(module), name, ())
 
 
 torch_private = functools.partial(private, "torch")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .lookup import UnsupportedVersionError, private, torch_private
+from .lookup import UnsupportedVersionError, imported_class, private, torch_private
 from .tensors import ORIGIN
 
 
@@ -77,8 +77,7 @@ def reset_fsdp2(module: Any) -> None:
 
 
 def is_sharded_by_fsdp1(module: torch.nn.Module) -> bool:
-    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FullyShardedDataParallel", ())
-    if not isinstance(module, kind):
+    if not isinstance(module, imported_class("torch.distributed.fsdp", "FullyShardedDataParallel")):
         return False
     return bool(torch_private(module, "training_state.name") != "SUMMON_FULL_PARAMS")
 
@@ -88,7 +87,7 @@ _WRAPPED = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "
 
 
 def is_deepspeed_engine(module: torch.nn.Module) -> bool:
-    return isinstance(module, getattr(sys.modules.get("deepspeed"), "DeepSpeedEngine", ()))
+    return isinstance(module, imported_class("deepspeed", "DeepSpeedEngine"))
 
 
 def is_wrapped_model(parent: torch.nn.Module, child: str) -> bool:

@@ -1,12 +1,11 @@
 """Tensors: their storage, views and wrappers."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 
 from torch import Tensor
 
-from .lookup import torch_c, torch_private
+from .lookup import imported_class, torch_c, torch_private
 
 has_storage: Callable[[Tensor], bool] = torch_c("_has_storage")
 increment_versions: Callable[[tuple[Tensor, ...]], None] = torch_c("_increment_version")
@@ -19,12 +18,12 @@ def is_wrapper(tensor: Tensor) -> bool:
 
 
 def is_dtensor(tensor: object) -> bool:
-    return isinstance(tensor, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+    return isinstance(tensor, imported_class("torch.distributed.tensor", "DTensor"))
 
 
 def is_sharded_tensor(tensor: object) -> bool:
-    module = sys.modules.get("torch.distributed._shard.sharded_tensor")
-    return isinstance(tensor, getattr(module, "ShardedTensor", ()))
+    kind = imported_class("torch.distributed._shard.sharded_tensor", "ShardedTensor")
+    return isinstance(tensor, kind)
 
 
 def local_tensor(dtensor: Tensor) -> Tensor:

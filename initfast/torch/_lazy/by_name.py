@@ -9,9 +9,8 @@ from torch import Tensor
 from ..._weights.keys import Key
 from .. import _compat
 from .._compat import Op
+from .._nested import is_among, mapped, tensors_in
 from . import logs, operations, replay
-from .geometry import Geometry
-from .history import View
 from .logs import log_of
 from .naming import (
     Arrival,
@@ -24,7 +23,6 @@ from .naming import (
     one_hop_on,
     span_of,
 )
-from .replay import mapped, tensors_in
 
 
 def _memory_behind(tensor: Tensor) -> list[Tensor]:
@@ -94,9 +92,7 @@ def _sample(op: Op, args: Any, kwargs: Any, key: Key, changed: list[Tensor]) -> 
     """Record one of torch's own samplers, to be run on the host with a generator from `key`."""
 
     def deferred(tensor: Tensor) -> Tensor:
-        if not any(tensor is each for each in changed) or (
-            (log := log_of(tensor)) and log.memory is None
-        ):
+        if not is_among(tensor, changed) or logs.has_history(tensor):
             return tensor
         contents, geometry = logs.view_of(tensor)
         stand_in, _ = logs.new_tensor(geometry, tensor.device, build, contents=contents)
@@ -104,16 +100,13 @@ def _sample(op: Op, args: Any, kwargs: Any, key: Key, changed: list[Tensor]) -> 
         return stand_in
 
     stand_ins: list[tuple[Tensor, Tensor]] = []
-    involved = [log for log in map(log_of, tensors_in((args, kwargs))) if log]
-    build: Any = operations.running_build(involved)
+    build: Any = operations.running_build(logs.among(tensors_in((args, kwargs))))
     args, kwargs = mapped(deferred, Tensor, (args, kwargs))
     result = operations.record(op, args, kwargs, key)
     if result is NotImplemented:
         raise RuntimeError(f"{op} cannot be keyed by name; pass it a generator of your own")
     for tensor, stand_in in stand_ins:
-        replay.write(
-            View(logs.view_of(stand_in).contents, Geometry.of(stand_in)), logs.real_view(tensor)
-        )
+        replay.write(logs.view_of(stand_in), logs.real_view(tensor))
         result = tensor if result is stand_in else result
     return result
 
@@ -123,14 +116,14 @@ def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: A
     inputs, changed = tensors_in((args, kwargs)), operations.changed_tensors(op, args, kwargs)
     read = inputs[1:] if op.overloadpacket.__name__.endswith("_like") else inputs
     draws: Draws = {}
-    for log in filter(None, (log_of(t) for t in read if not any(t is each for each in changed))):
+    for log in logs.among(tensor for tensor in read if not is_among(tensor, changed)):
         draws |= log.draws if op is _compat.CAST else one_hop_on(log.draws)
     for tensor in changed:
         if named := _named(naming, tensor):
             named.was_written = True
             named.receive(draws.values())
     if draws and not are_settled(draws):
-        for log in filter(None, map(log_of, changed)):
+        for log in logs.among(changed):
             log.give_up_memory()
 
     if operations.takes_a_generator(op) and kwargs.get("generator") is None:
@@ -149,7 +142,7 @@ def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: A
                     elif earlier.span != span_of(tensor):
                         log.draws[draw] = earlier._replace(span=None)
             return tensor
-        is_new = op is torch.ops.aten.lift_fresh.default or not any(tensor is t for t in inputs)
+        is_new = op is torch.ops.aten.lift_fresh.default or not is_among(tensor, inputs)
         # A real tensor could not take a draw whose key is still to come.
         can_wait = is_new and operations.is_dense(tensor) and tensor.is_floating_point()
         if can_wait and tensor.numel() and logs.thread.build and naming.current is None:

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -151,12 +151,25 @@ def log_of(tensor: Tensor) -> Log | None:
         return None
 
 
+def among(tensors: Iterable[Tensor]) -> list[Log]:
+    return [log for log in map(log_of, tensors) if log]
+
+
+def logs_of(tensor: Tensor) -> list[Log]:
+    """Return a tensor's log, or those of the tensors that it wraps."""
+    return among(_compat.inner_tensors(tensor))
+
+
+def has_history(tensor: Tensor) -> bool:
+    """Return whether a tensor is deferred, and has not had to take memory."""
+    return (log := log_of(tensor)) is not None and log.memory is None
+
+
 def is_waiting(tensor: Tensor) -> bool:
     if nn.parameter.is_lazy(tensor):
         return False
     with _compat.no_torch_function():
-        logs = map(log_of, _compat.inner_tensors(tensor))
-        return any(log is not None and log.is_waiting for log in logs)
+        return any(log.is_waiting for log in logs_of(tensor))
 
 
 def new_tensor(
@@ -172,9 +185,8 @@ def new_tensor(
         tensor = _compat.hollow_tensor(shape, strides, dtype, device)
         storage = tensor.untyped_storage()
     else:
-        storage = _compat.hollow_tensor(
-            (contents.nbytes,), (1,), torch.uint8, device
-        ).untyped_storage()
+        whole = _compat.hollow_tensor((contents.nbytes,), (1,), torch.uint8, device)
+        storage = whole.untyped_storage()
         tensor = alias(storage, geometry)
     log = storage.__dict__[LOG] = Log(build, contents or Blank(storage.nbytes()), dtype, is_weight)
     if build.is_running:
@@ -258,13 +270,9 @@ def write_recipe(tensor: Tensor, recipe: Recipe, box: Box, dtype: torch.dtype) -
         if (log := log_of(tensor)) and not tensor.is_neg():
             log.write(Geometry.of(tensor), source)
             return
-        build = next(each.build for each in logs_of(tensor))
+        build = logs_of(tensor)[0].build
         values, _ = new_tensor(source.geometry, tensor.device, build, True, drawn)
     tensor.detach().copy_(values)
-
-
-def logs_of(tensor: Tensor) -> Iterator[Log]:
-    return filter(None, map(log_of, _compat.inner_tensors(tensor)))
 
 
 def become(tensor: Any, data: Tensor) -> None:

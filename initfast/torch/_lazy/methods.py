@@ -147,10 +147,6 @@ def _refuse_saving(storage: Any) -> None:
 
 
 @functools.cache
-def _guard_torch_save() -> None:
+def guard_torch_save() -> None:
     """`torch.save` asks each registered tagger about each storage, and would write zeros."""
     torch.serialization.register_package(0, _refuse_saving, lambda storage, location: None)
-
-
-def install() -> None:
-    _guard_torch_save()

@@ -10,18 +10,19 @@ from torch import Tensor
 from ..._weights.keys import Key
 from .. import _compat
 from .._compat import Op
-from .._memory import with_index
+from .._memory import aligned, with_index
+from .._nested import is_among, mapped, tensors_in
 from . import logs
 from .geometry import Geometry
 from .history import Blank, Call, Computed, Operand, View
 from .logs import Build, Log, log_of
-from .replay import mapped, products, tensors_in
+from .replay import products
 from .settings import Settings
 
 aten = torch.ops.aten
 
 SMALL_VALUES = 1 << 14  # a table of no more than this is quicker to compute than to record
-_ALIGNMENT = 64
+_QUANTIZED = {torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4}
 _NEEDS_VALUES = {
     torch.Tag.nondeterministic_seeded,
     torch.Tag.data_dependent_output,
@@ -81,10 +82,6 @@ def takes_a_generator(op: Op) -> bool:
     return any("generator" in _signature(each).names for each in overloads)
 
 
-def _is_among(tensor: Tensor, others: list[Tensor]) -> bool:
-    return any(tensor is other for other in others)
-
-
 def running_build(involved: list[Log]) -> Build | None:
     """Return the build that an operation is part of: this thread's, or its tensors' own."""
     return logs.thread.build or next((log.build for log in involved if log.build.is_running), None)
@@ -97,14 +94,14 @@ def run_now(op: Op, args: Any, kwargs: Any) -> Any:
         logs.real_view(tensor)
 
     def real(tensor: Tensor) -> Tensor:
-        values = logs.real_view(tensor) if _is_among(tensor, changed) else logs.values_of(tensor)
+        values = logs.real_view(tensor) if is_among(tensor, changed) else logs.values_of(tensor)
         pairs.append((tensor, values))
         return values
 
     real_args, real_kwargs = mapped(real, Tensor, (args, kwargs))
     result = op(*real_args, **real_kwargs)
     for tensor, values in pairs:
-        if tensor is not values and _is_among(tensor, changed):
+        if tensor is not values and is_among(tensor, changed):
             was_resized = Geometry.of(tensor) != Geometry.of(values)
             log: Any = log_of(tensor)
             # What outlasts `materialize`, such as an optimizer's state, turns ordinary when used.
@@ -114,7 +111,7 @@ def run_now(op: Op, args: Any, kwargs: Any) -> Any:
 
     def returned(new: Tensor) -> Tensor:
         if (given := next((tensor for tensor, values in pairs if values is new), None)) is not None:
-            return given if _is_among(given, changed) or not log_of(given) else new
+            return given if is_among(given, changed) or not log_of(given) else new
         logs.note_made(new)
         return new
 
@@ -123,7 +120,7 @@ def run_now(op: Op, args: Any, kwargs: Any) -> Any:
 
 def _is_small_table(tensors: list[Tensor]) -> bool:
     """Return whether the inputs are plain numbers, too few to broadcast to anything large."""
-    contents = (log.contents for log in map(log_of, tensors) if log and log.memory is None)
+    contents = (log.contents for log in logs.among(tensors) if log.memory is None)
     are_known = not any(each.is_random or each.has_holes for each in contents)
     shapes = {tensor.shape for tensor in tensors}
     return are_known and math.prod(map(math.prod, shapes)) <= SMALL_VALUES
@@ -133,7 +130,7 @@ def _should_wait(op: Op, tensors: list[Tensor], changed: list[Tensor], involved:
     real_bytes = sum(each.nbytes for each in tensors if each.ndim and not log_of(each))
     is_building = running_build(involved) is not None
     if changed:
-        if not all((log := log_of(each)) and log.memory is None for each in changed):
+        if not all(map(logs.has_history, changed)):
             return False
         if len(changed) > 1 and len(set(involved)) < len(involved):
             return False  # a foreach operation, whose writes may feed one another
@@ -154,77 +151,86 @@ def _should_wait(op: Op, tensors: list[Tensor], changed: list[Tensor], involved:
     )
 
 
-def record(op: Op, args: Any, kwargs: Any, key: Key | None = None) -> Any:
-    """Return the operation's deferred results, or NotImplemented if it has to run now."""
-    tensors = tensors_in((args, kwargs))
-    involved = [log for log in map(log_of, tensors) if log]
-    signature, numbers = _signature(op), iter(range(len(tensors)))
-    written, outs = (
-        _named(names, op, args, kwargs) for names in (signature.changed, signature.outs)
-    )
-    args, kwargs = mapped(lambda _: Operand(next(numbers)), Tensor, (args, kwargs))
-    changed = tuple(i for i, tensor in enumerate(tensors) if _is_among(tensor, written))
+def _numbered(op: Op, args: Any, kwargs: Any) -> tuple[Any, Any, tuple[int, ...], list[Tensor]]:
+    """Put an `Operand` for each tensor. Also return those that change, and the tensors not read."""
+    tensors, signature = tensors_in((args, kwargs)), _signature(op)
+    written = _named(signature.changed, op, args, kwargs)
+    outs = _named(signature.outs, op, args, kwargs)
+    numbers = list(range(len(tensors)))
+    changed = [number for number in numbers if is_among(tensors[number], written)]
     if len({id(tensors[number]) for number in changed}) < len(changed):  # as in w.mul_(w)
-        first = {id(tensor): i for i, tensor in reversed(list(enumerate(tensors)))}
-        args, kwargs = mapped(
-            lambda each: Operand(first[id(tensors[each.number])]), Operand, (args, kwargs)
-        )
-        changed, outs = tuple(sorted({first[id(tensors[number])] for number in changed})), []
-    devices = (each.device for each in tensors if not each.is_cpu)
-    device = with_index(kwargs.get("device") or next(devices, "cpu"))
-    takes_device = "device" in signature.names
+        first: dict[int, int] = {}
+        numbers = [first.setdefault(id(tensor), number) for number, tensor in enumerate(tensors)]
+        changed, outs = sorted({numbers[number] for number in changed}), []
+    operands = map(Operand, numbers)
+    args, kwargs = mapped(lambda _: next(operands), Tensor, (args, kwargs))
+    return args, kwargs, tuple(changed), outs
 
-    stand_ins = [Geometry.of(tensor).on_meta() for tensor in tensors]
-    meta_args, meta_kwargs = mapped(lambda each: stand_ins[each.number], Operand, (args, kwargs))
+
+def _on_meta(op: Op, args: Any, kwargs: Any, stand_ins: list[Tensor]) -> Any:
+    """Return what an operation makes of meta tensors, or NotImplemented."""
+    args, kwargs = mapped(lambda each: stand_ins[each.number], Operand, (args, kwargs))
+    if "device" in _signature(op).names:
+        kwargs["device"] = "meta"
     try:
-        result = op(*meta_args, **meta_kwargs | ({"device": "meta"} if takes_device else {}))
+        result = op(*args, **kwargs)
     except Exception:  # there is no meta kernel, or the real one will give the true error
         return NotImplemented
     if op is _compat.SVD and result[2].ndim > 1:  # the meta kernel lays Vh out as a GPU does
-        result = *result[:2], result[2].mT.contiguous().mT
+        return *result[:2], result[2].mT.contiguous().mT
+    return result
+
+
+def _packed(tensors: list[Tensor]) -> list[Geometry]:
+    """Lay tensors out one after another, in one storage."""
+    geometries, end = [], 0
+    for tensor in tensors:
+        geometries.append(Geometry.of(tensor)._replace(offset=end // tensor.itemsize))
+        end = aligned(max(end, geometries[-1].reach))
+    return geometries
+
+
+def _is_plain_result(tensor: Tensor) -> bool:
+    is_strided = tensor.is_meta and tensor.layout is torch.strided
+    return is_strided and not (tensor.is_conj() or Geometry.of(tensor).may_overlap)
+
+
+def record(op: Op, args: Any, kwargs: Any, key: Key | None = None) -> Any:
+    """Return the operation's deferred results, or NotImplemented if it has to run now."""
+    tensors = tensors_in((args, kwargs))
+    involved, names = logs.among(tensors), _signature(op).names
+    args, kwargs, changed, outs = _numbered(op, args, kwargs)
+    stand_ins = [Geometry.of(tensor).on_meta() for tensor in tensors]
+    if (result := _on_meta(op, args, kwargs, stand_ins)) is NotImplemented:
+        return NotImplemented
     made = products(result, stand_ins, changed)
-    if not made or not all(each.is_meta and each.layout is torch.strided for each in made):
+    resizes = any(stand_ins[number].shape != tensors[number].shape for number in changed)
+    if resizes or not made or not all(map(_is_plain_result, made)):
         return NotImplemented
-    if any(stand_ins[i].shape != tensors[i].shape for i in changed) or any(
-        map(Tensor.is_conj, made)
-    ):
-        return NotImplemented
-    if not (involved or key) and sum(each.numel() for each in made) <= max(
-        SMALL_VALUES, *map(Tensor.numel, tensors), 0
-    ):
+    saves_memory = sum(map(Tensor.numel, made)) > max([SMALL_VALUES, *map(Tensor.numel, tensors)])
+    if not (involved or key or saves_memory):
         return NotImplemented
 
-    outputs, end = [], 0
-    for each in made:
-        outputs.append(Geometry.of(each)._replace(offset=end // each.itemsize))
-        end = -(-max(end, outputs[-1].reach) // _ALIGNMENT) * _ALIGNMENT
-    if any(each.may_overlap for each in outputs):
-        return NotImplemented
-    if takes_device:
-        kwargs |= (
-            {"device": "cpu", "dtype": made[0].dtype}
-            if "dtype" in signature.names
-            else {"device": "cpu"}
-        )
+    devices = (each.device for each in tensors if not each.is_cpu)
+    device = with_index(kwargs.get("device") or next(devices, "cpu"))
+    if "device" in names:  # it is replayed on the host
+        kwargs["device"] = "cpu"
+        if "dtype" in names:
+            kwargs["dtype"] = made[0].dtype
     call = Call(op, args, kwargs, changed, Settings.current(), key)
-    operands = [_unread(each) if _is_among(each, outs) else logs.view_of(each) for each in tensors]
-    computed = Computed(call, operands, outputs)
+    operands = [_unread(each) if is_among(each, outs) else logs.view_of(each) for each in tensors]
+    computed = Computed(call, operands, _packed(made))
 
     build = running_build(involved) or involved[0].build
-    is_weight, results = any(log.is_weight for log in involved), []
-    for position, geometry in enumerate(outputs):
-        if position < len(changed):
-            tensor = tensors[changed[position]]
-        else:
-            tensor, _ = logs.new_tensor(geometry._replace(offset=0), device, build, is_weight)
+    is_weight = any(log.is_weight for log in involved)
+    results = [tensors[number] for number in changed]
+    for geometry in computed.outputs[len(changed) :]:
+        results.append(logs.new_tensor(geometry._replace(offset=0), device, build, is_weight)[0])
+    for tensor, geometry in zip(results, computed.outputs, strict=True):
         log: Any = log_of(tensor)
         log.write(Geometry.of(tensor), View(computed, geometry))
-        results.append(tensor)
-    return mapped(
-        lambda meta: next(t for m, t in zip(made, results, strict=True) if m is meta),
-        Tensor,
-        result,
-    )
+    by_stand_in = dict(zip(map(id, made), results, strict=True))
+    return mapped(lambda stand_in: by_stand_in[id(stand_in)], Tensor, result)
 
 
 def _unread(tensor: Tensor) -> View:
@@ -246,12 +252,9 @@ def asks_for_plain_memory(options: dict[str, Any]) -> bool:
     return options.get("layout") in (None, torch.strided) and options.get("dtype") not in _QUANTIZED
 
 
-_QUANTIZED = {torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4}
-
-
 def run(op: Op, args: Any, kwargs: Any) -> Any:
     signature, tensors = _signature(op), tensors_in((args, kwargs))
-    involved = [log for log in map(log_of, tensors) if log]
+    involved = logs.among(tensors)
     are_plain = all(is_dense(each) and not (each.is_conj() or each.is_neg()) for each in tensors)
     can_wait = signature.can_wait and are_plain and asks_for_plain_memory(kwargs)
     if can_wait and _should_wait(op, tensors, changed_tensors(op, args, kwargs), involved):

@@ -9,8 +9,8 @@ from torch import Tensor
 from .. import _compat
 from .._compat import BUILDING, RECORDING, Op
 from .._fast_init import FACTORIES, IN_PLACE
+from .._nested import is_among, tensors_in
 from . import by_name, logs, operations
-from .replay import tensors_in
 from .rules import RULES
 
 # Views that do not say so. Like all views they pass, since they keep the storage and the keys.
@@ -92,7 +92,7 @@ def _beside_special_layouts(name: str, *args: Any, **kwargs: Any) -> Any:
         with _compat.without_our_keys():
             result = op(*args, **kwargs)
         for new in tensors_in(result):
-            if not any(new is tensor for tensor in tensors):
+            if not is_among(new, tensors):
                 logs.note_made(new)
         return result
 

@@ -7,7 +7,6 @@ which is computed by running the recorded operations again, in order, on the hos
 import collections
 import math
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +15,8 @@ from torch import Tensor, UntypedStorage
 from ..._engine.render import RENDERERS, render
 from ..._weights.boxes import Box
 from ..._weights.recipes import key_in, showing
-from .._memory import TensorTarget, new_memory
+from .._memory import ALIGNMENT, TensorTarget, new_memory
+from .._nested import is_among, mapped, tensors_in
 from .as_recipe import Applied, Copied, restate
 from .geometry import Geometry
 from .history import (
@@ -37,7 +37,6 @@ from .settings import Settings, flushes_denormals
 
 ZEROS, POISON = 0, 0xFF  # what unwritten bytes read as; the second is NaN in the float types
 
-_ALIGNMENT = 64
 _SMALL_BYTES = 4 << 20  # results up to this are remembered, as a program may read them again
 _MEMO_BYTES = 32 << 20
 _FEW_READS = 4  # of long histories: each read walks one, so more reads share an evaluation
@@ -73,27 +72,10 @@ def _memo_key(node: Contents) -> tuple[int, int]:
     return node.serial, _thread.blank if node.has_holes else ZEROS
 
 
-def mapped(function: Callable[[Any], Any], kind: type, value: Any) -> Any:
-    """Apply a function to each `kind` among an operator's arguments or results."""
-    if isinstance(value, kind):
-        return function(value)
-    if type(value) in (list, tuple):
-        return type(value)([mapped(function, kind, each) for each in value])
-    if type(value) is dict:
-        return {name: mapped(function, kind, each) for name, each in value.items()}
-    return value
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    mapped(found.append, Tensor, value)
-    return found
-
-
 def products(result: Any, operands: list[Tensor], changed: tuple[int, ...]) -> list[Tensor]:
     """Return what a call made, in the order of a `Computed` node's outputs."""
     written = [operands[number] for number in changed]
-    return written + [new for new in tensors_in(result) if not any(new is old for old in written)]
+    return written + [new for new in tensors_in(result) if not is_among(new, written)]
 
 
 def read(view: View, device: Any = "cpu", blank: int = ZEROS, compact: bool = False) -> Tensor:
@@ -107,7 +89,7 @@ def read(view: View, device: Any = "cpu", blank: int = ZEROS, compact: bool = Fa
         flat = read(View(view.contents, span._replace(offset=view.geometry.offset)), device, blank)
         return geometry.over(flat.untyped_storage())
     geometry = geometry._replace(
-        offset=view.geometry.offset % (_ALIGNMENT // geometry.dtype.itemsize)
+        offset=view.geometry.offset % (ALIGNMENT // geometry.dtype.itemsize)
     )
     values = geometry.over(new_memory(geometry.reach, device=device))
     write(view, values, blank)
@@ -167,12 +149,9 @@ def _apply(change: Elementwise, out: Tensor) -> None:
 def _render(view: View, out: Tensor) -> bool:
     """Write a view at the cost of its own values, or return False if that cannot be done."""
     contents, geometry = view
-    if any(
-        n > 1 and not stride for n, stride in zip(geometry.shape, geometry.strides, strict=True)
-    ):
-        once = tuple(
-            n if step else 1 for n, step in zip(geometry.shape, geometry.strides, strict=True)
-        )
+    extents = zip(geometry.shape, geometry.strides, strict=True)
+    once = tuple(n if stride else 1 for n, stride in extents)
+    if once != geometry.shape:  # an expanded view
         values = torch.empty(once, dtype=geometry.dtype)
         _write(View(contents, geometry._replace(shape=once)), values)
         out.copy_(values)
@@ -238,10 +217,11 @@ class _Evaluation:
         inputs = node.inputs()
         needed = inputs[:1] if isinstance(node, Written) else []
         for source in inputs[len(needed) :]:
-            if self.renders_long_histories and source.steps > FEW_STEPS:
-                self.long_reads += _is_worth_rendering(source)
-                needed += [] if _is_worth_rendering(source) else [source]
-            elif source.steps > FEW_STEPS:
+            if source.steps <= FEW_STEPS:
+                continue
+            if self.renders_long_histories and _is_worth_rendering(source):
+                self.long_reads += 1
+            else:
                 needed.append(source)
         return needed
 
@@ -337,9 +317,6 @@ def whole_storage(
     flat = Geometry.flat(contents.nbytes, dtype)
     if isinstance(contents, Drawn):
         flat = contents.geometry
-    write(
-        View(contents, flat),
-        flat.over(memory := new_memory(contents.nbytes, device=device)),
-        blank,
-    )
+    memory = new_memory(contents.nbytes, device=device)
+    write(View(contents, flat), flat.over(memory), blank)
     return memory

@@ -46,7 +46,8 @@ def _writable_log(tensor: Tensor) -> Log | None:
 
 # Allocation
 
-_FILLED = {"empty": None, "zeros": 0, "ones": 1, "full": NotImplemented}  # the last takes its value
+_LAST_ARGUMENT = object()
+_FILLED = {"empty": None, "zeros": 0, "ones": 1, "full": _LAST_ARGUMENT}
 
 
 def _fill_change(dtype: torch.dtype, value: Any) -> Elementwise:
@@ -83,31 +84,28 @@ def _is_index(geometry: Geometry) -> bool:
 
 def _allocate(form: str, value: Any, op: Op, *args: Any, **options: Any) -> Any:
     """The factories, in their forms ``zeros``, ``zeros_like`` and ``new_zeros``."""
-    if value is NotImplemented:
-        value, args = args[-1], args[:-1]
-    model = None if form == "{}" else args[0]
+    model, sizes = (None, args) if form == "{}" else (args[0], args[1:])
+    if value is _LAST_ARGUMENT:
+        value, sizes = sizes[-1], sizes[:-1]
     involved = [log] if model is not None and (log := log_of(model)) else []
     build, is_weight = running_build(involved), any(log.is_weight for log in involved)
     if not asks_for_plain_memory(options) or (model is not None and not is_dense(model)):
-        return _real(op, args, value, options)
+        return _real(op, args, options)
     if not (build or (is_weight and involved[0].is_waiting)):
-        return _real(op, args, value, options)
+        return _real(op, args, options)
 
     if form == "{}_like":
         geometry, overlaps = _geometry_like(args[0], options), False
     else:
-        size, *strides = args[model is not None :]
-        dtype = options.get("dtype") or (
-            torch.get_default_dtype() if model is None else model.dtype
-        )
-        if op is aten.full.default and not options.get("dtype"):
-            dtype = torch.full((), value).dtype
-        geometry = _new_geometry(
-            dtype, size, next(iter(strides), None), options.get("memory_format")
-        )
-        overlaps = bool(strides) and geometry.may_overlap
+        if not (dtype := options.get("dtype")):
+            dtype = torch.get_default_dtype() if model is None else model.dtype
+            if op is aten.full.default:
+                dtype = torch.full((), value).dtype
+        strides = sizes[1] if len(sizes) > 1 else None
+        geometry = _new_geometry(dtype, sizes[0], strides, options.get("memory_format"))
+        overlaps = strides is not None and geometry.may_overlap
     if overlaps or (not is_weight and (_is_index(geometry) or 0 in geometry.shape)):
-        tensor = _real(op, args, value, options)
+        tensor = _real(op, args, options)
         return tensor.zero_() if value is None and not overlaps else tensor
     device = with_index(options.get("device") or (CPU if model is None else model.device))
     tensor, log = logs.new_tensor(geometry, device, build or involved[0].build, is_weight)
@@ -116,11 +114,11 @@ def _allocate(form: str, value: Any, op: Op, *args: Any, **options: Any) -> Any:
     return tensor
 
 
-def _real(op: Op, args: Any, value: Any, options: dict[str, Any]) -> Tensor:
+def _real(op: Op, args: Any, options: dict[str, Any]) -> Tensor:
     if isinstance(args[0], Tensor) and log_of(args[0]):  # only its shape and type are read
         options = options | {"device": options.get("device") or args[0].device}
         args = Geometry.of(args[0]).on_meta(), *args[1:]
-    tensor: Tensor = op(*args, *[value][: "full" in op.name()], **options)
+    tensor: Tensor = op(*args, **options)
     logs.note_made(tensor)
     return tensor
 
@@ -194,11 +192,8 @@ def _copy(op: Op, tensor: Tensor, source: Tensor, non_blocking: bool = False) ->
 )
 def _set(op: Op, tensor: Tensor, *args: Any) -> Tensor:
     """A tensor carries our keys exactly when its storage is deferred."""
-    storage = (
-        args[0].untyped_storage()
-        if args and isinstance(args[0], Tensor)
-        else next(iter(args), None)
-    )
+    source = args[0] if args else None
+    storage = source.untyped_storage() if isinstance(source, Tensor) else source
     if storage is tensor.untyped_storage():
         pass
     elif isinstance(storage, UntypedStorage) and logs.LOG in storage.__dict__:
@@ -292,4 +287,4 @@ def _ask(op: Op, *args: Any) -> Any:
 
 @_rule(aten.is_pinned.default)
 def _is_pinned(op: Op, tensor: Tensor, *args: Any) -> Any:
-    return False if (log := log_of(tensor)) and log.memory is None else NotImplemented
+    return False if logs.has_history(tensor) else NotImplemented

@@ -56,12 +56,9 @@ def _folded_name(names: list[str]) -> str:
         found = sorted(set(next(columns)))
         if len(found) == 1:
             return str(found[0])
-        is_run = found[-1] - found[0] == len(found) - 1
-        return (
-            f"{{{found[0]}-{found[-1]}}}"
-            if is_run
-            else f"{{{listed(list(map(str, found)), 6)}}}".replace(", ", ",")
-        )
+        if found[-1] - found[0] == len(found) - 1:
+            return f"{{{found[0]}-{found[-1]}}}"
+        return "{" + listed(list(map(str, found)), 6).replace(", ", ",") + "}"
 
     return _NUMBER.sub(numbers, names[0])
 
@@ -87,46 +84,36 @@ class Description(Mapping[str, Entry]):
     def __len__(self) -> int:
         return len(self._entries)
 
+    def _row(self, names: list[str]) -> dict[str, str]:
+        entries = [self[name] for name in names]
+        first = entries[0]
+        distribution, *others = dict.fromkeys(entry.distribution or "" for entry in entries)
+        # A mean is noise around zero, of which the largest says the most.
+        means = [entry.mean for entry in entries if entry.mean is not None]
+        source = first.source and f"{Path(first.source.file).name}:{first.source.line}"
+        return {
+            "name": _folded_name(names),
+            "shape": "x".join(map(str, first.shape)),
+            "dtype": str(first.dtype).removeprefix("torch."),
+            "mean": figure(max(means, key=abs, default=None), ".2g"),
+            "std": _span([entry.std for entry in entries]),
+            "std·√fan_in": _span([entry.ratio for entry in entries]),
+            "distribution": f"{distribution}, ..." if others else distribution,
+            "drawn at": source or "",
+            "tied to": listed(first.ties, 2),
+        }
+
     def _table(self) -> Table:
         folded: dict[Any, list[str]] = {}
         shown: set[str] = set()
         for name, entry in self.items():
             if shown.isdisjoint(entry.ties):
                 shown.add(name)
-                family = re.sub(r"\(.*", "", entry.distribution or "")
-                like = (
-                    _NUMBER.sub("#", name),
-                    entry.shape,
-                    entry.dtype,
-                    family,
-                    entry.source,
-                    bool(entry.ties),
-                )
+                pattern = _NUMBER.sub("#", name)
+                family = (entry.distribution or "").partition("(")[0]
+                like = pattern, entry.shape, entry.dtype, family, entry.source, bool(entry.ties)
                 folded.setdefault(like, []).append(name)
-        rows = []
-        for names in folded.values():
-            entries = [self[name] for name in names]
-            first, distributions = (
-                entries[0],
-                list(dict.fromkeys(e.distribution or "" for e in entries)),
-            )
-            # A mean is noise around zero, of which the largest says the most.
-            means = [entry.mean for entry in entries if entry.mean is not None]
-            rows.append(
-                {
-                    "name": _folded_name(names),
-                    "shape": "x".join(map(str, first.shape)),
-                    "dtype": str(first.dtype).removeprefix("torch."),
-                    "mean": figure(max(means, key=abs, default=None), ".2g"),
-                    "std": _span([entry.std for entry in entries]),
-                    "std·√fan_in": _span([entry.ratio for entry in entries]),
-                    "distribution": distributions[0] + (", ..." if len(distributions) > 1 else ""),
-                    "drawn at": f"{Path(first.source.file).name}:{first.source.line}"
-                    if first.source
-                    else "",
-                    "tied to": listed(first.ties, 2),
-                }
-            )
+        rows = list(map(self._row, folded.values()))
         header = [column for column in next(iter(rows), ()) if any(row[column] for row in rows)]
         notes = [f"{each.kind}: {each.message}" for each in self.findings] or ["no findings"]
         words = {"name", "shape", "dtype", "distribution", "drawn at", "tied to"}

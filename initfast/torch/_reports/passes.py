@@ -13,8 +13,8 @@ from ..._api.diagnosis import FLAT_BEYOND, ModuleCall
 from ..._api.plain import normal
 from ..._weights.keys import Key
 from .. import _compat, _layers
-from .._lazy.replay import mapped
 from .._modules import held_tensors, named_layers
+from .._nested import mapped
 from .moments import measured
 from .unchanged import local, unchanged
 

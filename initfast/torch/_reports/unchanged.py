@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .. import _compat
-from .._lazy.replay import tensors_in
 from .._modules import held_tensors
+from .._nested import tensors_in
 
 _CONTAINERS = {dict, collections.OrderedDict, list, set}
 _ASSIGNMENTS = {
@@ -85,7 +85,8 @@ def _keep_attributes(module: nn.Module, undo: contextlib.ExitStack) -> None:
     def restore() -> None:
         for container, copy in copies:
             container.clear()
-            container.extend(copy) if type(container) is list else container.update(copy)
+            refill = container.extend if type(container) is list else container.update
+            refill(copy)
 
     undo.callback(restore)
     for generator in (each for each in values if isinstance(each, torch.Generator)):
@@ -103,7 +104,7 @@ def unchanged(model: nn.Module) -> Iterator[TorchFunctionMode]:
 
     Run the forward pass inside the mode that this yields, which sees writes to parameters.
     """
-    fsdp_module: Any = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    fsdp_module = _compat.imported_class("torch.distributed.fsdp", "FSDPModule")
     sharded: list[Any] = [module for module in model.modules() if isinstance(module, fsdp_module)]
     if any(map(_compat.is_accumulating_under_fsdp2, sharded)):
         raise RuntimeError(

@@ -15,7 +15,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 import initfast
 import initfast.torch as init
 
-from ..support import MODELS, NanoGPT, assert_identical, assert_same_model
+from ..support import MODELS, NanoGPT, assert_identical, assert_same_model, eager
 
 
 @contextlib.contextmanager
@@ -115,9 +115,7 @@ def check_layers(shard):
 
 
 def check_deferred(build, shard):
-    with init.fast_init(seed=0):
-        expected = build()
-    model = init.defer(build, seed=0)
+    model, expected = init.defer(build, seed=0), eager(build)
     shard(model)
     assert all(map(init.is_deferred, model.parameters()))
     with no_communication():
@@ -145,8 +143,7 @@ def everything(ranks, folder):
     grid = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp")) if ranks == 4 else None
     # First, while DTensor has yet to trace these operations on fake tensors.
     sharded_early = init.defer(lambda: fully_shard(NanoGPT(), mesh=line), seed=0)
-    with init.fast_init(seed=0):
-        assert_same_model(init.materialize(sharded_early), NanoGPT())
+    assert_same_model(init.materialize(sharded_early), eager(NanoGPT))
     for mesh in filter(None, [line, grid]):
         check_placements(mesh)
     for shard in shardings(line, grid):
