@@ -65,8 +65,8 @@ IN_DEFERRED_MODELS = {
     ),
     "a tie lost in loading": (
         "initfast/torch/_loading.py",
-        "if loaded is not None:",
-        "if False:",
+        "if load and _is_as_before",
+        "if False and _is_as_before",
     ),
     "unwritten parameters accepted": (
         "initfast/torch/_materialize.py",
@@ -99,8 +99,8 @@ IN_RULES = {
     ),
     "a snapshot that takes a weight's name": (
         "initfast/torch/_lazy/naming.py",
-        "Arrival(key, hops + 1)",
-        "Arrival(key, hops)",
+        "hops=each.hops + hops",
+        "hops=0",
     ),
     "a transposed convolution's fans swapped": (
         "initfast/torch/_layers.py",
@@ -117,8 +117,8 @@ IN_REPORTS = {
     ),
     "a weight norm's magnitude ignored": (
         "initfast/torch/_reports/describe.py",
-        "if normalized := _layers.normalized(held):",
-        "if normalized := None:",
+        "and not derived.keeps_scale:",
+        "and False:",
     ),
     "copies not found": ("initfast/torch/_reports/describe.py", "len(copies) > 1", "False"),
     "a weight left changed by diagnose": (

@@ -14,9 +14,8 @@ FLAT_BEYOND = {"sigmoid": 4, "tanh": 2}
 
 
 def is_saturated(share: float, activation: str) -> bool:
-    return share > (
-        0.9 if activation == "relu" else 1 / 3
-    )  # depth alone silences half of the ReLUs
+    """ReLUs have a higher limit, since depth alone silences half of them."""
+    return share > (0.9 if activation == "relu" else 1 / 3)
 
 
 class Layer(NamedTuple):

@@ -51,5 +51,5 @@ def fill(
     distribution = cached(_fitting, whole, target.format, scheme)
     if threads is not None:
         threads = checked_threads(threads)
-    render(Draw(whole, distribution, key_of(rng)), box, target, threads)
+    render(Draw(whole, distribution, key_of(rng, result)), box, target, threads)
     return result

@@ -163,7 +163,7 @@ def orthogonal(
     result, target, whole, box = destination(size, out, dtype, region)
     axes, threads = roles(whole, layout), checked_threads(threads)
     factor = cached(_orthogonal_gain, axes, target.format, (gain, axes.inputs + axes.kernel))
-    render(recipes.orthogonal(whole, axes, factor, key_of(rng)), box, target, threads)
+    render(recipes.orthogonal(whole, axes, factor, key_of(rng, result)), box, target, threads)
     return result
 
 
@@ -199,7 +199,7 @@ def delta_orthogonal(
     result, target, whole, box = destination(size, out, dtype, region)
     axes, threads = _kernel_roles(whole, layout, "orthogonal"), checked_threads(threads)
     factor = cached(_orthogonal_gain, axes, target.format, (gain, axes.inputs))
-    render(recipes.delta_orthogonal(whole, axes, factor, key_of(rng)), box, target, threads)
+    render(recipes.delta_orthogonal(whole, axes, factor, key_of(rng, result)), box, target, threads)
     return result
 
 
@@ -247,5 +247,5 @@ def sparse(
     result, target, whole, box = destination(size, out, dtype, region)
     zeros, deviation = cached(_zeros_and_std, whole, target.format, (sparsity, std))
     threads = checked_threads(threads)
-    render(recipes.Sparse(whole, zeros, deviation, key_of(rng)), box, target, threads)
+    render(recipes.Sparse(whole, zeros, deviation, key_of(rng, result)), box, target, threads)
     return result

@@ -51,7 +51,7 @@ class Key:
     _words: Words
 
     def __new__(cls, seed: RngLike = None) -> Key:
-        return key_of(seed, "seed")
+        return key_of(seed, name="seed")
 
     @classmethod
     def from_bits(cls, bits: SupportsIndex) -> Key:
@@ -112,16 +112,19 @@ def _integer_key(seed: int) -> Key:
     return key_from_words(next_words(np.random.PCG64(seed)))
 
 
-def _fresh_key() -> Key:
+KeySource = Callable[[Any], Key]  # from the array that is to be filled, or None
+
+
+def fresh_key(out: Any) -> Key:
     return key_from_words(WORDS.unpack(os.urandom(WORDS.size)))
 
 
-_unseeded = contextvars.ContextVar[Callable[[], Key]]("unseeded", default=_fresh_key)
+_unseeded = contextvars.ContextVar[KeySource]("unseeded", default=fresh_key)
 
 
 @contextlib.contextmanager
-def unseeded_keys(source: Callable[[], Key]) -> Iterator[None]:
-    """Give calls that have no `rng` their keys from `source`, in place of fresh entropy."""
+def unseeded_keys(source: KeySource) -> Iterator[None]:
+    """Give calls that have no `rng` their keys from `source`."""
     token = _unseeded.set(source)
     try:
         yield
@@ -129,12 +132,12 @@ def unseeded_keys(source: Callable[[], Key]) -> Iterator[None]:
         _unseeded.reset(token)
 
 
-def key_of(rng: Any, name: str = "rng") -> Key:
-    """Return the key that `rng` stands for. A generator advances, so call this last."""
+def key_of(rng: Any, out: Any = None, name: str = "rng") -> Key:
+    """Return the key that `rng` gives for `out`. A generator advances, so call this last."""
     if isinstance(rng, Key):
         return rng
     if rng is None:
-        return _unseeded.get()()
+        return _unseeded.get()(out)
     try:
         if isinstance(rng, bool):
             raise TypeError

@@ -1,6 +1,7 @@
 """Runs model code with no memory behind its tensors."""
 
 import contextlib
+import functools
 import gc
 import sys
 import threading
@@ -11,15 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from .._weights import arguments
-from .._weights.keys import Key, RngLike
+from .._weights.keys import Key, RngLike, fresh_key, unseeded_keys
 from . import _compat, _deferred_shards, _loading  # noqa: F401 (the last two add hooks)
 from ._fast_init import kernels, sampling_hooks
 from ._generators import seeded
 from ._hooks import replaced
-from ._lazy import holes, logs, methods, recorder, replay
+from ._lazy import by_name, holes, logs, methods, recorder, replay
 from ._lazy.geometry import Geometry
 from ._lazy.history import View
-from ._lazy.naming import Draws, Named, Naming, span_of
+from ._lazy.naming import Named, Naming, within
 from ._modules import Held, Model, held_tensors
 
 _one_at_a_time = threading.RLock()  # builds share torch's generator
@@ -65,6 +66,8 @@ def _running(build: logs.Build, seed: int) -> Iterator[None]:
         if (original := _compat.unpatched_register_parameter()) is not nn.Module.register_parameter:
             stack.enter_context(replaced(nn.Module, "register_parameter", original))
         _stop_compiling(stack)
+        keys = functools.partial(by_name.key_for_out, build.naming) if build.naming else fresh_key
+        stack.enter_context(unseeded_keys(keys))
         stack.callback(setattr, build, "is_running", False)
         stack.callback(setattr, logs.thread, "build", logs.thread.build)
         logs.thread.build = build
@@ -97,6 +100,15 @@ def recording(keys: Naming | int) -> Iterator[Recorder]:
         replay.forget()
 
 
+@methods.on_registration
+def _note_replacement(owner: nn.Module, name: str, tensor: Tensor | None) -> None:
+    if tensor is not None and by_name.active():
+        old = next((own[name] for own in _compat.own_tensors(owner) if name in own), None)
+        if old is not None and not any(map(nn.parameter.is_lazy, (old, tensor))):
+            with _compat.plainly():
+                by_name.pass_on(old, tensor)
+
+
 def _settle_keys(members: list[Held], naming: Naming) -> None:
     """Key each draw that still has no name by the nearest tensor that it has reached.
 
@@ -105,31 +117,22 @@ def _settle_keys(members: list[Held], naming: Naming) -> None:
     known = {each.name: each for tensors in naming.by_storage.values() for each in tensors.values()}
     naming.by_storage = {}
     reached = [
-        (held, log, _draws_in(inner, log))
+        (held, inner, log, within(log.draws, inner))
         for held in members
         for inner in _compat.inner_tensors(held.tensor)
         if (log := logs.log_of(inner)) and log.draws
     ]
     nearest: dict[int, tuple[Any, ...]] = {}
-    for place, (held, _, draws) in enumerate(reached):
+    for place, (held, inner, _, draws) in enumerate(reached):
         for draw, arrival in draws.items():
-            distance = held.is_attribute, arrival.hops, not held.is_parameter, place
+            is_part = arrival.place is not None and inner.nbytes < arrival.place.nbytes
+            distance = held.is_attribute, arrival.hops, is_part, not held.is_parameter, place
             nearest[draw] = min(nearest.get(draw, distance), distance)
-    for place, (held, log, draws) in enumerate(reached):
+    for place, (held, _, log, draws) in enumerate(reached):
         named = known.setdefault(held.name, Named(naming, held.name))
         for draw, arrival in draws.items():
             named.receive([arrival], may_settle=nearest[draw][-1] == place)
         log.draws = {draw: each for draw, each in log.draws.items() if not naming.owns(each.key)}
-
-
-def _draws_in(tensor: Tensor, log: logs.Log) -> Draws:
-    """Several tensors may be parts of one storage, and each has the draws that touched it."""
-    own = span_of(tensor)
-    return {
-        draw: each
-        for draw, each in log.draws.items()
-        if each.span is None or max(each.span.start, own.start) < min(each.span.stop, own.stop)
-    }
 
 
 def _keep_waiting(members: list[Held], build: logs.Build) -> None:
@@ -212,8 +215,8 @@ def defer(
     """
     if isinstance(build, nn.Module) or not callable(build):
         raise TypeError("build must be a function that returns the model, such as lambda: Model()")
-    by_name = arguments.choice(keys, "keys", ("order", "name")) == "name"
-    with recording(Naming(Key(seed)) if by_name else arguments.integer(seed, "seed")) as result:
+    is_by_name = arguments.choice(keys, "keys", ("order", "name")) == "name"
+    with recording(Naming(Key(seed)) if is_by_name else arguments.integer(seed, "seed")) as result:
         with _compat.watched():
             model = build()
         if not isinstance(model, nn.Module):

@@ -1,46 +1,68 @@
 """Initializes a model by rules, or by its own code, with each tensor's values keyed by its name."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._weights.keys import Key, RngLike, unseeded_keys
+from .._weights.keys import Key, RngLike
 from . import _compat, _layers, _rules
 from ._defer import recording
-from ._lazy import by_name, logs
+from ._lazy import logs
 from ._lazy.geometry import Geometry
 from ._lazy.history import Blank
 from ._lazy.naming import Named, Naming
 from ._loading import restore_ties
 from ._materialize import checked_device, follow_inner_device, is_unwritten, materialize
 from ._memory import CPU, with_index
-from ._modules import Held, Model, check_module, check_not_flattened, held_tensors, tie_of
+from ._modules import (
+    Held,
+    Model,
+    check_module,
+    check_not_flattened,
+    held_tensors,
+    named_layers,
+    tie_of,
+)
+from ._nested import tensors_in
 from ._rules import Rule, Rules
 from ._targets import held_parts
 
 
+def _meta_tensors(model: nn.Module, members: list[Held]) -> list[Tensor]:
+    """Return the members that are on the meta device, and the views of them that layers keep."""
+    if not (tensors := [held.tensor for held in members if held.tensor.is_meta]):
+        return []
+
+    def storages(tensor: Tensor) -> set[Any]:
+        return {inner.untyped_storage() for inner in _compat.inner_tensors(tensor)}
+
+    own = set().union(*map(storages, tensors))
+    kept = (tensor for _, layer in named_layers(model) for tensor in tensors_in(vars(layer)))
+    views = (t for t in kept if t.is_meta and not nn.parameter.is_lazy(t) and storages(t) & own)
+    return list(dict.fromkeys([*tensors, *views]))
+
+
 @contextlib.contextmanager
-def _meta_as_deferred(members: list[Held], device: Any, build: logs.Build) -> Iterator[None]:
+def _meta_as_deferred(tensors: list[Tensor], device: Any, build: logs.Build) -> Iterator[None]:
     """Make meta tensors deferred and unwritten. If the block fails, they are meta again."""
     storages: dict[Any, Any] = {}
     undo: list[tuple[Tensor, Tensor, Tensor]] = []
     with _compat.plainly():
-        for held in members:
-            mesh = getattr(held.tensor, "device_mesh", None)
+        for tensor in tensors:
+            mesh = getattr(tensor, "device_mesh", None)
             own_device = CPU if mesh is None else mesh.device_type
-            for inner in (each for each in _compat.inner_tensors(held.tensor) if each.is_meta):
+            for inner in (each for each in _compat.inner_tensors(tensor) if each.is_meta):
                 geometry, meta = Geometry.of(inner), inner.untyped_storage()
                 if meta not in storages:
                     place, blank = device or with_index(own_device), Blank(meta.nbytes())
                     first, _ = logs.new_tensor(geometry, place, build, True, blank)
                     storages[meta] = first.untyped_storage()
-                undo.append((held.tensor, inner, inner.data))
+                undo.append((tensor, inner, inner.data))
                 logs.become(inner, logs.alias(storages[meta], geometry))
-                follow_inner_device(held.tensor)
+                follow_inner_device(tensor)
         build.storages.clear()  # one that the model's code replaces needs no memory
     try:
         yield
@@ -55,18 +77,18 @@ def _meta_as_deferred(members: list[Held], device: Any, build: logs.Build) -> It
 def _with_one_tensor_for_each_tie(members: list[Held]) -> list[Held]:
     """Loading with ``assign=True``, for one, leaves different objects over the same memory."""
     first: dict[Any, Tensor] = {}
-    tensors = [first.setdefault((tie_of(held), held.kind), held.tensor) for held in members]
+    tensors = [first.setdefault((tie_of(held.tensor), held.kind), held.tensor) for held in members]
     return [
         held if tensor is held.tensor else held._replace(tensor=tensor)
         for held, tensor in zip(members, tensors, strict=True)
     ]
 
 
-def _keep_tied(places: list[Held], firsts: list[Held]) -> None:
-    """A rule may have given a tie's first tensor other memory."""
-    for held, first in zip(places, firsts, strict=True):
-        if held.tensor is not first.tensor and tie_of(held) != tie_of(first):
-            held.tensor.data = first.tensor.data
+def _twins(places: list[Held], firsts: list[Held]) -> list[tuple[Tensor, Tensor]]:
+    """Pair each tie's first tensor with the other objects that are the very same view."""
+    pairs = zip(places, firsts, strict=True)
+    others = ((held.tensor, first.tensor) for held, first in pairs if held is not first)
+    return [(twin, first) for twin, first in others if twin.stride() == first.stride()]
 
 
 def _shard_shape(tensor: Any) -> torch.Size | None:
@@ -108,11 +130,7 @@ def _apply_function(rule: Rule, naming: Naming, names: dict[Tensor, Named]) -> N
     has_written = False
     for held, _ in rule.steps:
         tensor, named = held.tensor, names[held.tensor]
-        with (
-            _compat.gathered_if_partitioned(tensor),
-            _compat.watched(),
-            unseeded_keys(functools.partial(by_name.key_for_last_out, naming)),
-        ):
+        with _compat.gathered_if_partitioned(tensor), _compat.watched():
             naming.current, naming.by_storage, named.was_written = named, {}, False
             with _compat.no_torch_function():
                 _register(naming, tensor, named)
@@ -229,7 +247,7 @@ def initialize(
     device = checked_device(device)
     members = [held for held in restore_ties(model) if not held.is_attribute]
     with _compat.no_torch_function():
-        on_meta = [held for held in members if held.tensor.is_meta]
+        on_meta = _meta_tensors(model, members)
         places, members = members, _with_one_tensor_for_each_tie(members)
         rules = _rules.plan(model, members, how) if isinstance(how, Mapping) else None
         stays_deferred = (
@@ -246,8 +264,11 @@ def initialize(
             if rules is None:
                 _apply_own_code(how, model, naming, names)  # type: ignore[arg-type]
             else:
+                twins = _twins(places, members)
                 _apply_rules(rules, members, naming, names)
-                _keep_tied(places, members)
+                for twin, first in twins:  # a rule may have given the first other memory
+                    if tie_of(twin) != tie_of(first):
+                        twin.data = first.data
             recorder.model = model
         if on_meta:
             _check_written(model)

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 from torch import nn
+from torch.nn.utils.parametrize import ParametrizationList
 
 from .._weights.layouts import Layout, LayoutLike
 from . import _compat
@@ -49,45 +50,50 @@ def _is_named_as_a_matrix(layer: nn.Module, attribute: str) -> bool:
     return is_named and not attribute.endswith("_g") and not is_norm(layer)
 
 
-class Normalized(NamedTuple):
-    """A weight that takes only its direction from a parameter, under weight or spectral norm."""
+class Derived(NamedTuple):
+    """A weight that its layer computes from a parameter, as under weight norm or pruning."""
 
     attribute: str
-    magnitude: str | None  # weight norm's other parameter
+    magnitude: str | None = None  # weight norm's other parameter
+    keeps_scale: bool = False  # whether it is known to be as large as the parameter
 
 
 def as_their_layers_hold(model: nn.Module, members: list[Held]) -> list[Held]:
-    """Give what a weight or spectral norm holds to the layer that it serves. Names stay."""
+    """Give what a parametrization starts from to the layer that it serves. Names stay."""
     layers = functools.cache(lambda: dict(named_layers(model)))
 
     def in_its_layer(held: Held) -> Held:
-        path, found, rest = held.name.rpartition("parametrizations.")
-        if not (found and _compat.only_normalizes(held.owner)):
+        if not isinstance(held.owner, ParametrizationList):
             return held
+        if held.attribute != "original" and not _compat.is_weight_norm(held.owner):
+            return held  # one of several factors
+        path, folder, rest = held.name.rpartition("parametrizations.")
         path = path.removesuffix(".")
-        return held._replace(path=path, owner=layers()[path], attribute=found + rest)
+        if not folder:  # the list itself was given as the model
+            return held
+        return held._replace(path=path, owner=layers()[path], attribute=folder + rest)
 
     return list(map(in_its_layer, members))
 
 
-def normalized(held: Held) -> Normalized | None:
-    """Return the weight to which a parameter gives its direction, in torch's newer or older way."""
+def derived(held: Held) -> Derived | None:
+    """Return the weight that is computed from a parameter, in torch's newer or older way."""
     match held.attribute.split("."):
         case ["parametrizations", weight, "original1"]:
-            return Normalized(weight, f"parametrizations.{weight}.original0")
+            return Derived(weight, f"parametrizations.{weight}.original0")
         case ["parametrizations", weight, "original"]:
-            return Normalized(weight, None)
+            return Derived(weight)
     weight, _, ending = held.attribute.rpartition("_")
     if ending == "v" and hasattr(held.owner, f"{weight}_g"):
-        return Normalized(weight, f"{weight}_g")
-    if ending == "orig" and hasattr(held.owner, f"{weight}_u"):
-        return Normalized(weight, None)
+        return Derived(weight, f"{weight}_g")
+    if ending == "orig" and weight in vars(held.owner):
+        return Derived(weight, keeps_scale=hasattr(held.owner, f"{weight}_mask"))
     return None
 
 
 def _role(held: Held) -> str:
     """Return the attribute by which a tensor's layer knows it."""
-    return (normalized(held) or held).attribute
+    return (derived(held) or held).attribute
 
 
 def is_matrix(held: Held) -> bool:

@@ -1,32 +1,67 @@
 """Keeps a deferred model's ties when a loader replaces its tensors in place of writing them."""
 
+import contextlib
 import functools
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from . import _compat
 from ._compat import HookPoint
 from ._hooks import Function
-from ._lazy import logs
+from ._lazy import logs, replay
 from ._lazy.geometry import Geometry
-from ._lazy.methods import deferral_hooks
+from ._lazy.history import View
+from ._lazy.methods import deferral_hooks, on_registration
 from ._modules import Held, held_tensors
 
-_LOADED_IN_ITS_PLACE = "_initfast_loaded_in_its_place"
+
+class _Load(NamedTuple):
+    tensor: Tensor  # that a checkpoint has put in a deferred one's place
+    replaced: list[View]  # that one's values at the time
 
 
-def _note_loaded(before: Iterable[Held]) -> None:
-    """Note on each deferred tensor what a checkpoint has put in its place, for its other owners."""
-    for _, owner, attribute, old, _ in before:
-        if (new := getattr(owner, attribute)) is old:
+_loads: Any = WeakIdKeyDictionary()  # by replaced tensor, for as long as another owner holds it
+
+
+def _values(tensor: Tensor) -> list[View]:
+    with _compat.plainly():
+        return [logs.view_of(inner) for inner in _compat.inner_tensors(tensor)]
+
+
+@contextlib.contextmanager
+def _noting_loads(members: Iterable[Held]) -> Iterator[None]:
+    """Note which of these tensors the block replaces, for the sake of their other owners."""
+    earlier = {id(load.tensor): (old, load.replaced) for old, load in _loads.items()}
+    watched = []
+    for held in members:
+        if id(held.tensor) in earlier:  # loaded before, while another owner still has the first
+            watched.append((held, *earlier[id(held.tensor)]))
+        elif logs.is_waiting(held.tensor):
+            watched.append((held, held.tensor, _values(held.tensor)))
+    yield
+    loaded: dict[int, Tensor] = {}
+    for held, old, values in watched:
+        new = getattr(held.owner, held.attribute, None)
+        if new is None or new is held.tensor:
             continue
-        first = vars(old).setdefault(_LOADED_IN_ITS_PLACE, new)
+        first = loaded.setdefault(id(old), new)
+        _loads[old] = _Load(first, values)
         # A checkpoint may hold a tied tensor under each of its names.
         if first is not new and _have_equal_values(first, new):
-            setattr(owner, attribute, first)
+            setattr(held.owner, held.attribute, first)
+
+
+def _is_as_before(tensor: Tensor, before: list[View]) -> bool:
+    """Return whether nothing but a cast has changed a tensor."""
+    if (now := _values(tensor)) == before:
+        return True
+    with _compat.plainly():
+        pairs = zip(map(replay.read, now), map(replay.read, before), strict=False)
+        return all(torch.equal(new, old.to(new.dtype)) for new, old in pairs)
 
 
 def _have_equal_values(first: Tensor, second: Tensor) -> bool:
@@ -38,37 +73,36 @@ def _have_equal_values(first: Tensor, second: Tensor) -> bool:
 
 
 def restore_ties(module: nn.Module) -> list[Held]:
-    """Give each owner of a tied tensor what was loaded in its place, and return all the tensors."""
+    """Give each owner of a tied tensor what was loaded in its place, and return all the tensors.
+
+    An owner that has written its own since then keeps it, as on the eager model.
+    """
     members = list(held_tensors(module))
-    for number, held in enumerate(members):
-        loaded = vars(held.tensor).get(_LOADED_IN_ITS_PLACE)
-        if loaded is not None:
-            setattr(held.owner, held.attribute, loaded)
-            members[number] = held._replace(tensor=loaded)
+    for number, held in enumerate(members if _loads else ()):
+        load = _loads.get(held.tensor)
+        if load and _is_as_before(held.tensor, load.replaced):
+            setattr(held.owner, held.attribute, load.tensor)
+            members[number] = held._replace(tensor=load.tensor)
     return members
 
 
+@on_registration
 def _forget_the_load(owner: nn.Module, name: str, tensor: Tensor | None) -> None:
     """A program that gives a replaced tensor a place again wants that very tensor."""
-    if tensor is not None:
-        tensor.__dict__.pop(_LOADED_IN_ITS_PLACE, None)
-
-
-for _register in (
-    nn.modules.module.register_module_parameter_registration_hook,
-    nn.modules.module.register_module_buffer_registration_hook,
-):
-    deferral_hooks.add("torch", functools.partial(_register, _forget_the_load))
+    if tensor is not None and _loads:
+        _loads.pop(tensor, None)
 
 
 @deferral_hooks.wraps(HookPoint("torch", "nn.Module.load_state_dict"))
-def _load_state_dict(original: Function, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+def _load_state_dict(
+    original: Function, module: nn.Module, state_dict: Any, strict: Any = True, assign: Any = False
+) -> Any:
     """With ``assign=True``, only one owner of a tied tensor may get the checkpoint's."""
-    before = [held for held in held_tensors(module, False) if logs.is_waiting(held.tensor)]
-    result = original(module, *args, **kwargs)
-    if before:
-        _note_loaded(before)
-        restore_ties(module)
+    if not assign:
+        return original(module, state_dict, strict)
+    with _noting_loads(held_tensors(module, attributes=False)):
+        result = original(module, state_dict, strict, assign)
+    restore_ties(module)
     return result
 
 
@@ -84,11 +118,10 @@ def _set_tensor(
 ) -> Any:
     path, _, attribute = tensor_name.rpartition(".")
     owner = functools.reduce(getattr, filter(None, path.split(".")), module)
-    old = getattr(owner, attribute, None)
-    result = original(module, tensor_name, device, value, *args, **kwargs)
-    if value is not None and isinstance(old, Tensor) and logs.is_waiting(old):
-        _note_loaded([Held(path, owner, attribute, old, "parameter")])
-    return result
+    old: Any = getattr(owner, attribute, None)
+    is_loaded = value is not None and isinstance(old, Tensor)
+    with _noting_loads([Held(path, owner, attribute, old, "parameter")] if is_loaded else []):
+        return original(module, tensor_name, device, value, *args, **kwargs)
 
 
 @deferral_hooks.diverts(HookPoint("accelerate.utils.modeling", "retie_parameters"))

@@ -66,9 +66,8 @@ def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
                     yield Held(path, owner, attribute, value, "attribute")
 
 
-def tie_of(held: Held) -> Any:
-    """Return what is equal for tied tensors: those over the same memory, whatever the objects."""
-    tensor = held.tensor
+def tie_of(tensor: Tensor) -> Any:
+    """Return what is equal for tied tensors: those over the same memory, transposed or not."""
     if _compat.is_dtensor(tensor):
         part = _compat.local_tensor(tensor)
         if not _compat.is_wrapper(part):
@@ -76,7 +75,7 @@ def tie_of(held: Held) -> Any:
     is_dense = tensor.layout is torch.strided and not tensor.is_nested and tensor.numel()
     if not is_dense or _compat.is_wrapper(tensor) or not _compat.has_storage(tensor):
         return id(tensor)
-    return tensor.untyped_storage(), Geometry.of(tensor)
+    return tensor.untyped_storage(), Geometry.of(tensor).in_memory_order()
 
 
 def check_module(model: object, name: str = "model") -> None:

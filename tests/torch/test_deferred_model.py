@@ -286,6 +286,42 @@ def test_a_weight_that_is_kept_after_a_load_stays(name):
     assert_identical(getattr(materialize(model)[0], name), eager(two_layers)[0].weight)
 
 
+def filled(value, rows=203):
+    return {"weight": torch.full((rows, 64), float(value))}
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        (lambda m: m.head.load_state_dict(filled(2)), [1, 2]),
+        (lambda m: m.head.weight.data.zero_(), [1, 0]),
+        (lambda m: m.embedding.load_state_dict(filled(2), assign=True), [2, 2]),
+        (lambda m: m.half(), [1, 1]),
+    ],
+)
+def test_what_follows_a_load_into_one_owner_of_a_tie_is_not_lost(then, expected):
+    model = defer(NanoGPT, seed=0)
+    model.embedding.load_state_dict(filled(1), assign=True)
+    then(model)
+    materialize(model)
+    assert [each.weight.unique().item() for each in (model.embedding, model.head)] == expected
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_loader_that_changes_its_layer(assign):
+    def adapt(layer, *_):
+        layer.weight = nn.Parameter(torch.empty(9, 64))
+        del layer.bias
+
+    model = defer(NanoGPT, seed=0)
+    model.head.bias = model.blocks[0][0].bias
+    model.head.register_load_state_dict_pre_hook(adapt)
+    state = {"embedding.weight": filled(1)["weight"], "head.weight": filled(2, 9)["weight"]}
+    model.load_state_dict(state, strict=False, assign=assign)
+    assert_identical(materialize(model).embedding.weight, filled(1)["weight"])
+    assert_identical(model.head.weight, filled(2, 9)["weight"])
+
+
 def test_a_load_reaches_whatever_shares_a_weight_but_not_a_clone():
     model, loaded = defer(two_layers, seed=0), eager(two_layers, seed=1)
     model[1].kept = nn.ParameterList([model[0].weight, model[0].weight.detach().clone()])

@@ -197,7 +197,8 @@ def with_tables():
 MEANT = MODELS | {
     "tables, masks and a zero head": with_tables,
     "LoRA": lambda: peft.get_peft_model(
-        MODELS["LlamaForCausalLM"](), peft.LoraConfig(target_modules=["q_proj"])
+        MODELS["LlamaForCausalLM"](),
+        peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["down_proj"]),
     ),
 }
 

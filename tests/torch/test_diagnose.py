@@ -1,6 +1,8 @@
+import collections
 import functools
 import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 import transformers
 from matplotlib.figure import Figure
 from torch import nn
+from torch.nn.utils import parametrize, prune
 
 import initfast
 import initfast.torch as init
@@ -127,7 +130,7 @@ def test_a_normalized_layer_is_judged_by_the_weight_that_it_computes(norm):
     assert init.describe(model)[name].ratio == pytest.approx(ratio, rel=0.01)
     assert judged(model) == ("exploding", "1")
     advice = diagnose(model, BATCH.view(64, 16, 16)).advice
-    assert "initialize 1 with initfast.lecun_normal before applying weight" in advice
+    assert "initialize 1 with initfast.lecun_normal before parametrizing" in advice
 
     model = eager(lambda: with_a_norm(norm, lambda w: w))
     model.get_parameter(name).data.mul_(1000)
@@ -140,6 +143,94 @@ def test_advice_names_a_class_only_if_it_means_every_such_layer():
     diagnosis = diagnose(model, BATCH)
     assert set(diagnosis.rules) == {f"{n}.weight" for n in range(0, 40, 2) if n != 2}
     assert diagnose(initialize(model, diagnosis.rules, seed=0), BATCH).verdict == "healthy"
+
+
+def scaled(name, factor, shift=0):
+    return lambda model: model.get_parameter(name).data.mul_(factor).add_(shift)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "verdict", "culprit", "redrawn"),
+    [
+        (scaled("0.weight", 1000), "saturated", "0", {"0.weight"}),
+        (scaled("4.weight", 1000), "saturated", "4", {"4.weight"}),
+        (scaled("3.bias", math.nan), "exploding", "3", {"3.bias"}),
+        (scaled("1.bias", 1, -30), "saturated", "1", {nn.Linear, "1.bias"}),
+    ],
+)
+def test_the_rules_mend_what_is_wrong(spoil, verdict, culprit, redrawn):
+    def build():
+        first = nn.Embedding(99, 64), nn.Linear(64, 64), nn.Tanh()
+        return nn.Sequential(*first, nn.Linear(64, 64), nn.LayerNorm(64), nn.Tanh())
+
+    spoil(model := eager(build))
+    diagnosis = diagnose(model, TOKENS["input_ids"])
+    assert (diagnosis.verdict, diagnosis.culprit) == (verdict, culprit)
+    assert set(diagnosis.rules) == redrawn
+    model = initialize(model, diagnosis.rules, seed=0)
+    assert diagnose(model, TOKENS["input_ids"]).verdict == "healthy"
+
+
+def test_a_tied_embedding_is_drawn_again_as_the_head_that_it_is():
+    build, batch = STOCK["GPT-2"]
+    (model := eager(build)).lm_head.weight.data.mul_(1000)
+    initialize(model, diagnose(model, **batch).rules, seed=0)
+    assert model.lm_head.weight.std().item() == pytest.approx(64**-0.5, rel=0.03)
+
+
+def test_the_rules_leave_zeros_that_are_meant_and_serve_pruned_layers():
+    model = plain(30, nn.ReLU, initfast.xavier_uniform).append(nn.Linear(256, 4))
+    nn.init.zeros_(model[-1].weight)
+    prune.l1_unstructured(model[2], "weight", 0.1)
+    rules = diagnose(model, BATCH).rules
+    assert "2.weight_orig" in rules and not initialize(model, rules, seed=0)[-1].weight.any()
+    assert diagnose(model, BATCH).verdict == "healthy"
+
+
+def test_a_layer_that_is_too_large_under_any_parametrization():
+    model = eager(lambda: nn.Sequential(nn.Linear(256, 64), nn.LayerNorm(64), nn.Linear(64, 64)))
+    parametrize.register_parametrization(model[0], "weight", nn.Identity())
+    model[0].parametrizations.weight.original.data.mul_(1000)
+    assert ((diagnosis := diagnose(model, BATCH)).verdict, diagnosis.culprit) == ("exploding", "0")
+
+
+@pytest.mark.parametrize(
+    ("batch", "advice"), [(BATCH * 255, "values of size 25"), (BATCH * math.nan, "NaN")]
+)
+def test_a_bad_batch_is_not_blamed_on_the_weights(batch, advice):
+    diagnosis = diagnose(plain(3, nn.Tanh, initfast.xavier_uniform), batch)
+    assert f"the batch has {advice}" in diagnosis.advice and not diagnosis.rules
+
+
+def test_norms_in_eval_mode_excuse_only_what_they_can_cause():
+    def build():
+        layers = ((nn.Linear(256, 256, False), nn.BatchNorm1d(256)) for _ in range(20))
+        return nn.Sequential(*itertools.chain(*layers)).eval()
+
+    model = eager(build)
+    assert diagnose(model, BATCH).advice.endswith("call model.train() first")
+    model[0].weight.data.mul_(1000), model[2].weight.data.mul_(1000)
+    assert set(diagnose(model, BATCH).rules) == {"0.weight", "2.weight"}
+
+
+class Gated(nn.Module):
+    """A residual branch that starts at zero, before a squeeze-and-excitation gate."""
+
+    def __init__(self):
+        super().__init__()
+        self.branch = nn.Linear(256, 256, bias=False)
+        nn.init.zeros_(self.branch.weight)
+        self.gate = nn.Sequential(nn.Linear(256, 32, False), nn.ReLU(), nn.Linear(32, 256))
+
+    def forward(self, x):
+        return x + (y := self.branch(x)) * self.gate(y).sigmoid()
+
+
+def test_an_idle_gate_and_a_small_head_are_meant():
+    assert diagnose(eager(Gated), BATCH).verdict == "healthy"
+    model = plain(8, nn.ReLU, initfast.he_normal).append(nn.Linear(256, 4))
+    model[-1].weight.data.mul_(1e-3)
+    assert diagnose(model, BATCH).verdict == "healthy"
 
 
 def test_biases_do_not_hide_a_vanishing_gradient():
@@ -258,6 +349,32 @@ def test_a_model_that_changes_itself_is_put_back():
     assert (model.calls, model.table, hasattr(model, "note")) == (0, None, False)
     assert (model.merged, model.average, list(model.children())) == ([], 0, [])
     assert torch.equal(model.noise.get_state(), SetByData().noise.get_state())
+
+
+class Meddling(nn.Linear):
+    def __init__(self):
+        super().__init__(256, 256)
+        self.mean = nn.Parameter(torch.zeros(256), requires_grad=False)
+        self.register_buffer("gain", torch.ones(256, requires_grad=True))
+        self.notes = {"recent": collections.deque(), "sums": [torch.zeros(())]}
+        self.generators = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
+        self.other = nn.Parameter(torch.ones(2, 2))
+
+    def forward(self, x):
+        nn.functional.relu(self.weight.data, inplace=True)
+        torch.ops.aten.mul_.Tensor(self.other.data, torch.tensor(2))
+        self.bias.requires_grad_(False)
+        self.notes["recent"].append([each.random() for each in self.generators])
+        self.notes["sums"][0].add_(1)
+        y = nn.functional.batch_norm(x, self.mean, torch.ones(256), training=True)
+        return super().forward(y) * self.gain
+
+
+def test_state_in_odd_places_is_put_back():
+    diagnose(model := eager(Meddling), BATCH)
+    assert_same_model(model, expected := eager(Meddling))
+    assert model.gain.grad is None and model.notes == expected.notes
+    assert [g.random() for g in model.generators] == [g.random() for g in expected.generators]
 
 
 def test_a_sparse_buffer():

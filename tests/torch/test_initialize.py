@@ -335,7 +335,40 @@ def test_a_core_initializer_inside_a_function_follows_the_seed():
     rules = {nn.Linear: lambda w: initfast.he_normal(out=w)}
     expected = initialize(eager(two_layers), {nn.Linear: initfast.he_normal}, seed=3)
     assert_same_model(initialize(eager(two_layers), rules, seed=3), expected)
+    model = eager(two_layers)
+    for out in (lambda w: w), (lambda w: w.detach().numpy()):
+        initialize(
+            model, lambda f=out: [initfast.he_normal(out=f(m.weight)) for m in model], seed=3
+        )
+        assert_same_model(model, expected)
     assert initfast.Key() != initfast.Key()
+
+
+def test_a_transposed_tie_gets_a_rule_once():
+    model, expected = eager(two_layers), eager(two_layers)[0].weight * 2
+    model[1].weight = nn.Parameter(model[0].weight.detach().T)
+    initialize(model, {nn.Linear: lambda w: w.mul_(2)}, seed=0)
+    assert_identical(model[0].weight, expected)
+    assert_identical(model[1].weight, expected.T)
+
+
+def test_views_that_a_meta_model_keeps_are_written_through():
+    class Fused(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.empty(6, 4))
+            _, self.second, *self.others = self.weight.detach().chunk(3)
+
+        def init_weights(self):
+            nn.init.normal_(self.weight), self.second.zero_(), self.others[0].fill_(1)
+
+    assert_same_model(by_own_code(on_meta(Fused)), by_own_code(Fused()))
+
+
+def test_column_blocks_of_one_matrix_keep_their_own_names():
+    model = nn.ParameterList(torch.empty(4, 8).chunk(2, 1))
+    initialize(model, lambda: [block[1:].normal_() for block in model], seed=0)
+    assert_identical(model[0][1:], drawn_with(initfast.normal, (3, 4), KEY.child("0")))
 
 
 def test_memory_order_does_not_affect_torchs_other_samplers():
@@ -371,6 +404,7 @@ def test_a_wrapper_with_layers_of_its_own_keeps_its_prefix():
         (lambda w: setattr(w, "data", w.normal_().data * 0.02), "would be lost"),
         (lambda w: w.to_local().normal_(), "shards alike"),
         (lambda w: initfast.normal(out=w.to_local()), "shards alike"),
+        (lambda w: initfast.normal(out=w.to_local().numpy()[:1]), "shards alike"),
         (lambda w: w.to_local().copy_(torch.randn_like(w.to_local())), "shards alike"),
     ],
 )

@@ -7,11 +7,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
 import initfast
 from initfast.torch import defer, initialize, materialize
+from initfast.torch._lazy.geometry import Geometry
 
 from .support import DECODER, MODELS, assert_identical, eager, tensors_of
 from .test_initialize import KEY, drawn_with
@@ -172,3 +175,92 @@ def test_parts_of_one_storage_have_their_own_names():
 def test_the_tensors_inside_a_wrapper_get_different_keys():
     model = by_name(lambda: nn.ParameterList([TwoTensor(torch.randn(4), torch.randn(4))]))
     assert not torch.equal(model[0].a, model[0].b)
+
+
+def layers(names):
+    return nn.ModuleDict([(name, nn.Linear(4, 4)) for name in names])
+
+
+def blocks(names, axis=0):
+    parts = torch.empty(12, 12).split(4, axis)
+    return nn.ParameterDict([(n, part.normal_()) for n, part in zip(names, parts, strict=False)])
+
+
+def perturbed(model):
+    weights = [weight.data for weight in model.parameters()]
+    noise = torch._foreach_mul([torch.randn_like(weight) for weight in weights], 0.1)
+    torch._foreach_add_(weights, noise)
+    return model
+
+
+def flattened(model):
+    vector = nn.utils.parameters_to_vector(model.parameters())
+    nn.utils.vector_to_parameters(vector, model.parameters())
+    return perturbed(model)
+
+
+def with_snapshot(names, replace):
+    layer = nn.Linear(4, 4)
+    model = nn.ModuleDict(
+        [(name, layer if name == "b" else copy.deepcopy(layer)) for name in names]
+    )
+    replace(layer, layer.weight.data * 0.5 / 2)
+    return model
+
+
+def with_derived(names, derive):
+    model = layers("b")
+    if "a" in names:
+        model.a = nn.Parameter(derive(model.b.weight.data))
+    return model
+
+
+SHARING = {
+    "foreach": lambda names: perturbed(layers(names)),
+    "one vector": lambda names: flattened(layers(names)),
+    "columns": lambda names: blocks(names, 1),
+    "cast rows": lambda names: blocks(names).double(),
+    "copied rows": lambda names: copy.deepcopy(blocks(names)),
+    "new data": lambda names: with_snapshot(names, lambda m, w: setattr(m.weight, "data", w)),
+    "a new parameter": lambda names: with_snapshot(
+        names, lambda m, w: setattr(m, "weight", nn.Parameter(w))
+    ),
+    "a cast copy": lambda names: with_derived(names, torch.Tensor.bfloat16),
+    "a view": lambda names: with_derived(names, lambda w: w[:2]),
+}
+
+
+@pytest.mark.parametrize("name", SHARING)
+def test_tensors_that_share_an_operation_or_memory_keep_their_own_draws(name):
+    alone, beside = (tensors_of(by_name(lambda n=n: SHARING[name](n))) for n in ("b", "ab"))
+    assert len(alone) < len(beside)
+    for path, tensor in alone.items():
+        assert_identical(beside[path], tensor, path)
+
+
+def test_the_numpy_interface_takes_the_key_of_the_tensor_that_it_fills():
+    def build(fill):
+        return lambda: nn.ParameterList([fill(torch.empty(4, 4))])
+
+    for scheme in initfast.he_normal, initfast.orthogonal, initfast.truncated_normal:
+        (weight,) = by_name(build(lambda w, scheme=scheme: scheme(out=w)))
+        assert_identical(weight, drawn_with(scheme, (4, 4), KEY.child("0")))
+    for fill in lambda w: initfast.normal(size=4), lambda w: initfast.normal(out=w.numpy()):
+        with pytest.raises(RuntimeError, match="with keys by name"):
+            by_name(build(fill))
+
+
+def test_initialize_inside_a_build_keeps_a_padding_row():
+    rules = {nn.Embedding: initfast.normal}
+    model = by_name(lambda: initialize(nn.Embedding(4, 4, padding_idx=1), rules, seed=0), seed=5)
+    assert model.weight.bool().all(1).tolist() == [True, False, True, True]
+
+
+@given(*[st.tuples(st.integers(0, 5), st.integers(1, 3), st.integers(0, 5), st.booleans())] * 2)
+def test_views_meet_exactly_when_they_share_an_element(first, second):
+    numbers = torch.arange(36).view(6, 6)
+    a, b = (
+        (numbers.T if is_turned else numbers)[top::step, left : left + 2]
+        for top, step, left, is_turned in (first, second)
+    )
+    assert Geometry.of(a).meets(Geometry.of(b)) == np.isin(a, b).any()

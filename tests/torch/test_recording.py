@@ -232,6 +232,8 @@ def test_raw_pointers_raise():
     for reach in torch.utils.dlpack.to_dlpack, torch.Tensor.data_ptr, lambda w: getattr(w, const)():
         with pytest.raises(RuntimeError, match="data pointer"):
             defer(holding(reach), seed=0)
+    with pytest.raises(RuntimeError, match="cannot enlarge"):
+        defer(holding(lambda w: torch.empty(0).set_(w.untyped_storage(), 1, (120,))), seed=0)
     with pytest.raises(RuntimeError, match="holds no values"):
         defer(holding(lambda w: torch.save(w.untyped_storage(), io.BytesIO())), seed=0)
 

@@ -167,6 +167,15 @@ def schema_of(op: Op) -> Any:
 
 
 @functools.cache
+def is_foreach(op: Op) -> bool:
+    """Return whether an operator works through lists, one place at a time."""
+    has_stacked_scalars = any(
+        each.name == "scalars" and str(each.type) == "Tensor" for each in schema_of(op).arguments
+    )
+    return op.name().startswith("aten::_foreach_") and not has_stacked_scalars
+
+
+@functools.cache
 def operator_named(name: str) -> Op:
     packet, _, overload = name.removeprefix("aten::").partition(".")
     return getattr(getattr(torch.ops.aten, packet), overload or "default")

@@ -110,12 +110,9 @@ def own_children(module: torch.nn.Module) -> dict[str, Any]:
         raise UnsupportedVersionError("torch", "Module._modules") from None
 
 
-def only_normalizes(module: torch.nn.Module) -> bool:
-    """Return whether a module is a list of parametrizations with weight or spectral norm alone."""
-    if not isinstance(module, torch.nn.utils.parametrize.ParametrizationList) or len(module) != 1:
-        return False
-    kind = functools.partial(torch_private, "torch.nn.utils.parametrizations")
-    return isinstance(module[0], (kind("_WeightNorm"), kind("_SpectralNorm")))
+def is_weight_norm(parametrizations: Any) -> bool:
+    kind = torch_private("torch.nn.utils.parametrizations", "_WeightNorm")
+    return len(parametrizations) == 1 and isinstance(parametrizations[0], kind)
 
 
 def is_guarded_by_transformers(tensor: Tensor) -> bool:

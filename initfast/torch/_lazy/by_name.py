@@ -1,8 +1,10 @@
 """Follows draws from tensor to tensor, in a build that has keys by name. Call it `plainly`."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,17 +13,18 @@ from .. import _compat
 from .._compat import Op
 from .._nested import is_among, mapped, tensors_in
 from . import logs, operations, replay
+from .geometry import Geometry
 from .logs import log_of
 from .naming import (
+    CAST_HOPS,
     Arrival,
     Draws,
     Named,
     Naming,
     PendingKey,
-    are_settled,
-    check_settled,
-    one_hop_on,
-    span_of,
+    further,
+    is_pending,
+    within,
 )
 
 
@@ -47,10 +50,8 @@ def _named(naming: Naming, tensor: Tensor) -> Named | None:
 
 def note_write(tensor: Tensor) -> None:
     """Note a write that does not pass the dispatcher."""
-    if naming := active():
-        naming.last_out = tensor if naming.current else None
-        if named := _named(naming, tensor):
-            named.was_written = True
+    if (naming := active()) and (named := _named(naming, tensor)):
+        named.was_written = True
 
 
 def _check_not_a_shard(named: Named, tensor: Tensor, is_its_memory: bool) -> None:
@@ -62,11 +63,17 @@ def _check_not_a_shard(named: Named, tensor: Tensor, is_its_memory: bool) -> Non
         )
 
 
-def key_for_last_out(naming: Naming) -> Key:
+def key_for_out(naming: Naming, out: Any) -> Key:
     """Return the key for a call of the NumPy interface that has no `rng`."""
-    out, naming.last_out = naming.last_out, None
+    while isinstance(out, np.ndarray):  # which may be a tensor's `numpy()`
+        out = out.base
+    if not (isinstance(out, Tensor) or naming.current):
+        raise RuntimeError(
+            "with keys by name, a draw that has no rng= takes its key from the tensor that it "
+            "fills; pass that tensor as out=, or pass rng="
+        )
     with _compat.plainly():
-        return key_for(naming, out)
+        return key_for(naming, out if isinstance(out, Tensor) else None)
 
 
 def key_for(naming: Naming, tensor: Tensor | None) -> Key:
@@ -81,10 +88,14 @@ def key_for(naming: Naming, tensor: Tensor | None) -> Key:
     key = PendingKey(naming)
     for inner in [] if tensor is None else _memory_behind(tensor):
         if (log := log_of(inner)) is not None:
-            log.draws[id(key)] = Arrival(key, span=span_of(inner))
+            log.draws[id(key)] = Arrival(key, place=Geometry.of(inner))
             log.give_up_memory()
         elif inner.numel():
-            check_settled(key)
+            raise RuntimeError(
+                "with keys by name, random values cannot go into a tensor that has real memory, "
+                "such as NumPy's or a small one of integers; draw them into a new tensor, as "
+                "torch.rand_like and torch.randint do, or pass a generator of your own"
+            )
     return key
 
 
@@ -111,18 +122,62 @@ def _sample(op: Op, args: Any, kwargs: Any, key: Key, changed: list[Tensor]) -> 
     return result
 
 
-def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: Any) -> Any:
-    """Run an operation, and pass the draws of its inputs on to what it writes."""
-    inputs, changed = tensors_in((args, kwargs)), operations.changed_tensors(op, args, kwargs)
+def pass_on(old: Tensor, new: Tensor) -> None:
+    """A tensor that takes another's place is as near to that one's draws as it was."""
+    if (earlier := log_of(old)) and earlier.draws and (log := log_of(new)):
+        for draw, arrival in within(earlier.draws, old).items():
+            if draw in log.draws and arrival.hops < log.draws[draw].hops:
+                log.draws[draw] = log.draws[draw]._replace(hops=arrival.hops)
+
+
+def _draws_read(op: Op, inputs: list[Tensor], changed: list[Tensor]) -> Draws:
     read = inputs[1:] if op.overloadpacket.__name__.endswith("_like") else inputs
     draws: Draws = {}
-    for log in logs.among(tensor for tensor in read if not is_among(tensor, changed)):
-        draws |= log.draws if op is _compat.CAST else one_hop_on(log.draws)
+    for tensor in read:
+        if (log := log_of(tensor)) and log.draws and not is_among(tensor, changed):
+            draws |= further(within(log.draws, tensor), CAST_HOPS if op is _compat.CAST else 1)
+    return draws
+
+
+def _note_arrivals(draws: Draws, tensor: Tensor, log: logs.Log) -> None:
+    if draws and log.contents.is_random:
+        place = Geometry.of(tensor)
+        for draw, arrival in draws.items():
+            if (earlier := log.draws.get(draw)) is None:
+                log.draws[draw] = arrival._replace(place=place)
+            elif earlier.place != place:
+                log.draws[draw] = earlier._replace(place=None)
+
+
+def _parts(joined: Tensor, sources: list[Tensor], dim: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+    sources = [source for source in sources if source.numel()]
+    return zip(sources, joined.split([source.size(dim) for source in sources], dim), strict=True)
+
+
+def _one_at_a_time(run_one: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Split a foreach operation, whose tensors have nothing to do with their neighbours' draws."""
+
+    def only(number: int, value: Any) -> Any:
+        return value[number : number + 1] if isinstance(value, list | tuple) else value
+
+    results = [
+        run_one([only(n, arg) for arg in args], {k: only(n, v) for k, v in kwargs.items()})
+        for n in range(len(args[0]))
+    ]
+    return tensors_in(results) or None
+
+
+def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: Any) -> Any:
+    """Run an operation, and pass the draws of its inputs on to what it writes."""
+    if _compat.is_foreach(op) and len(args[0]) > 1:
+        return _one_at_a_time(functools.partial(run, naming, handle, op), args, kwargs)
+    inputs, changed = tensors_in((args, kwargs)), operations.changed_tensors(op, args, kwargs)
+    draws = _draws_read(op, inputs, changed)
     for tensor in changed:
         if named := _named(naming, tensor):
             named.was_written = True
             named.receive(draws.values())
-    if draws and not are_settled(draws):
+    if any(is_pending(arrival.key) for arrival in draws.values()):
         for log in logs.among(changed):
             log.give_up_memory()
 
@@ -132,15 +187,14 @@ def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: A
         draws |= {id(key): Arrival(key)} if isinstance(key, PendingKey) else {}
     else:
         result = handle(op, args, kwargs)
+    if op is torch.ops.aten.cat.default and draws and (joined := log_of(result)):
+        for source, part in _parts(result, *args):  # which may be split again
+            _note_arrivals(_draws_read(op, [source], []), part, joined)
+        return result
 
     def follow(tensor: Tensor) -> Tensor:
         if (log := log_of(tensor)) is not None:
-            if log.contents.is_random:
-                for draw, arrival in draws.items():
-                    if (earlier := log.draws.get(draw)) is None:
-                        log.draws[draw] = arrival._replace(span=span_of(tensor))
-                    elif earlier.span != span_of(tensor):
-                        log.draws[draw] = earlier._replace(span=None)
+            _note_arrivals(draws, tensor, log)
             return tensor
         is_new = op is torch.ops.aten.lift_fresh.default or not is_among(tensor, inputs)
         # A real tensor could not take a draw whose key is still to come.

@@ -3,10 +3,13 @@
 import functools
 import itertools
 import math
+import types
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, UntypedStorage
 
 from ..._weights.arguments import Shape
@@ -44,6 +47,10 @@ class Geometry(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def start(self) -> int:
+        return self.offset * self.dtype.itemsize
+
+    @property
     def reach(self) -> int:
         """The bytes that a storage needs to hold this view."""
         last = sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True))
@@ -58,6 +65,28 @@ class Geometry(NamedTuple):
                 return True
             span += stride * (extent - 1)
         return False
+
+    def meets(self, other: "Geometry") -> bool:
+        """Return whether two views of one storage have any byte in common."""
+        if self.reach <= other.start or other.reach <= self.start:
+            return False
+        return self == other or np.shares_memory(self._as_array(), other._as_array())
+
+    def _as_array(self) -> NDArray[Any]:
+        """Return an array of this layout at a made-up address, which must not be read."""
+        size = self.dtype.itemsize
+        interface = {
+            "data": (self.start + 64, True),  # NumPy takes 0 for no address
+            "shape": self.shape,
+            "strides": tuple(size * stride for stride in self.strides),
+            "typestr": f"|V{size}",
+        }
+        return np.asarray(types.SimpleNamespace(__array_interface__=interface))
+
+    def in_memory_order(self) -> "Geometry":
+        """Return what is equal for a view and its transposes."""
+        axes = sorted(zip(self.strides, self.shape, strict=True), reverse=True)
+        return self._replace(shape=tuple(n for _, n in axes), strides=tuple(s for s, _ in axes))
 
     def covers(self, nbytes: int) -> bool:
         """Return whether this view, if it does not overlap itself, is all of a storage."""

@@ -9,6 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.nn.modules.module import (
+    register_module_buffer_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 from .. import _compat
 from .._compat import HookPoint
@@ -16,9 +20,19 @@ from .._hooks import Function, Hooks
 from . import by_name, logs
 from .geometry import Geometry
 from .logs import LOG, Log
-from .naming import one_hop_on
+from .naming import further
 
 deferral_hooks = Hooks()
+
+
+def on_registration(hook: Function) -> Function:
+    """Decorate a function that is called before any module is given a parameter or buffer."""
+    for register in (
+        register_module_parameter_registration_hook,
+        register_module_buffer_registration_hook,
+    ):
+        deferral_hooks.add("torch", functools.partial(register, hook))
+    return hook
 
 
 def _is_deferred(value: object) -> bool:
@@ -129,7 +143,7 @@ def _cloned(original: Function, storage: UntypedStorage) -> Any:
         contents = logs.view_of(logs.alias(storage, flat)).contents
         build = logs.thread.build or log.build
         tensor, new = logs.new_tensor(flat, storage.device, build, log.is_weight, contents)
-        new.dtype, new.draws = log.dtype, one_hop_on(log.draws)
+        new.dtype, new.draws = log.dtype, further(log.draws)
         return tensor.untyped_storage()
 
 

@@ -2,7 +2,7 @@
 key's ``child(n)``. A draw into a temporary counts for the tensor that it is written to."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from torch import Tensor
 
@@ -30,29 +30,38 @@ class PendingKey(Key):
 
 class Arrival(NamedTuple):
     key: Key
-    hops: int = 0  # copies and other operations that lie between the draw and here
-    span: range | None = None  # the bytes of the storage that it was written to, if known
+    hops: float = 0  # copies and other operations that lie between the draw and here
+    place: Geometry | None = None  # the view that it was written to; None for several
 
 
 # The draws that have reached a storage, in order. Equal keys are different draws, so they go by id.
 Draws = dict[int, Arrival]
 
+# `Module.to` puts casts in the place of buffers, which must not change whose a draw is.
+CAST_HOPS = 2**-20
 
-def one_hop_on(draws: Draws) -> Draws:
-    return {draw: Arrival(key, hops + 1) for draw, (key, hops, _) in draws.items()}
+
+def further(draws: Draws, hops: float = 1) -> Draws:
+    return {draw: each._replace(hops=each.hops + hops) for draw, each in draws.items()}
+
+
+def within(draws: Draws, tensor: Tensor) -> Draws:
+    """Of a storage's draws, return those that have reached this view of it."""
+    view = Geometry.of(tensor)
+    return {draw: each for draw, each in draws.items() if not each.place or view.meets(each.place)}
+
+
+def is_pending(key: Key | None) -> TypeGuard[PendingKey]:
+    return isinstance(key, PendingKey) and not key.is_settled
 
 
 def check_settled(key: Key | None) -> None:
-    if isinstance(key, PendingKey) and not key.is_settled:
+    if is_pending(key):
         raise RuntimeError(
             "with keys by name, random values exist only once they are in a parameter or buffer, "
             "whose name gives their key. They cannot be read before that, as by item(), numpy() "
             "or an if, or kept anywhere else; for those, pass a generator of your own."
         )
-
-
-def are_settled(draws: Draws) -> bool:
-    return all(getattr(key, "is_settled", True) for key, *_ in draws.values())
 
 
 class Named:
@@ -80,7 +89,7 @@ class Named:
         """Count draws that were made elsewhere. Those that have no key yet take this name's."""
         for key, *_ in arrivals:
             if id(key) not in self.keys and self.naming.owns(key):
-                if may_settle and isinstance(key, PendingKey) and not key.is_settled:
+                if may_settle and is_pending(key):
                     key._become(self._key(), is_settled=True)
                 self.keys[id(key)] = key
 
@@ -90,29 +99,24 @@ class Naming:
 
     def __init__(self, root: Key) -> None:
         self.root = root
-        # By offset, since one storage may hold several tensors, as cuDNN's recurrent layers do.
-        self.by_storage: dict[Any, dict[int, Named]] = {}
+        # One storage may hold several tensors, as cuDNN's recurrent layers do.
+        self.by_storage: dict[Any, dict[Geometry, Named]] = {}
         self.current: Named | None = None  # the tensor that a rule is working on
-        # What the NumPy interface is about to fill, which may reach it as the tensor's `numpy()`.
-        self.last_out: Tensor | None = None
 
     def owns(self, key: Key) -> bool:
         return getattr(key, "naming", self) is self
 
     def add(self, tensor: Tensor, named: Named) -> None:
-        self.by_storage.setdefault(tensor.untyped_storage(), {}).setdefault(_start(tensor), named)
+        tensors = self.by_storage.setdefault(tensor.untyped_storage(), {})
+        tensors.setdefault(Geometry.of(tensor), named)
 
     def holder_of(self, view: Tensor) -> Named | None:
-        """Return the named tensor that a view starts in."""
+        """Return the named tensor that a view is, or else the first that it meets."""
         if (tensors := self.by_storage.get(view.untyped_storage())) is None:
             return None
-        start = _start(view)
-        return tensors[max((each for each in tensors if each <= start), default=min(tensors))]
-
-
-def span_of(tensor: Tensor) -> range:
-    return range(_start(tensor), Geometry.of(tensor).reach)
-
-
-def _start(tensor: Tensor) -> int:
-    return int(tensor.storage_offset()) * tensor.itemsize
+        first = next(iter(tensors.values()))
+        if len(tensors) == 1:
+            return first
+        geometry = Geometry.of(view)
+        met = (named for place, named in tensors.items() if geometry.meets(place))
+        return tensors.get(geometry) or next(met, first)

@@ -103,6 +103,7 @@ def _can_take_data(tensor: Tensor, data: Tensor) -> bool:
         if logs.thread.is_moving:
             return True
         if logs.log_of(tensor) or logs.log_of(data):
+            by_name.pass_on(tensor, data)
             return all(operations.is_dense(t) and _compat.has_storage(t) for t in (tensor, data))
         return bool(_compat.CAN_TAKE_DATA(tensor, data))
 

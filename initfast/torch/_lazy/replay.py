@@ -32,7 +32,7 @@ from .history import (
     ancestry,
     computes,
 )
-from .naming import check_settled
+from .naming import check_settled, is_pending
 from .settings import Settings, flushes_denormals
 
 ZEROS, POISON = 0, 0xFF  # what unwritten bytes read as; the second is NaN in the float types
@@ -159,7 +159,8 @@ def _render(view: View, out: Tensor) -> bool:
     if (restated := restate(view, out.stride())) is None:
         return False
     recipe, box, strides = restated
-    check_settled(key_in(recipe))
+    if is_pending(key_in(recipe)):  # a padding row, say, does not depend on it
+        check_settled(key_in(recipe._replace(steps=tuple(showing(recipe.steps, box)[0]))))
     part = out.as_strided(box.shape, strides)
     on_the_host = computes(contents) and not out.is_cpu
     has_holes = contents.has_holes and not showing(recipe.steps, box)[1]

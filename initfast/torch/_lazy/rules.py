@@ -193,10 +193,16 @@ def _copy(op: Op, tensor: Tensor, source: Tensor, non_blocking: bool = False) ->
 def _set(op: Op, tensor: Tensor, *args: Any) -> Tensor:
     """A tensor carries our keys exactly when its storage is deferred."""
     source = args[0] if args else None
-    storage = source.untyped_storage() if isinstance(source, Tensor) else source
+    storage: Any = source.untyped_storage() if isinstance(source, Tensor) else source
+    is_deferred = isinstance(storage, UntypedStorage) and logs.LOG in storage.__dict__
+    if is_deferred and len(args) > 1:
+        _, offset, size, *strides = args
+        geometry = _new_geometry(tensor.dtype, size, strides[0] if any(strides) else None, None)
+        if geometry._replace(offset=offset).reach > storage.nbytes():
+            raise RuntimeError("set_ cannot enlarge a deferred tensor's storage")
     if storage is tensor.untyped_storage():
         pass
-    elif isinstance(storage, UntypedStorage) and logs.LOG in storage.__dict__:
+    elif is_deferred:
         logs.become(tensor, logs.alias(storage, Geometry(tensor.dtype, (0,), (1,))))
     elif log_of(tensor):
         logs.become(tensor, torch.empty(0, dtype=tensor.dtype, device=tensor.device))

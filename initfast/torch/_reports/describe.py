@@ -164,9 +164,9 @@ class _Surveyed(NamedTuple):
         if not (self.moments and _layers.is_matrix(held) and (layout := _layers.layout_of(held))):
             return None
         variance = self.moments.variance
-        if normalized := _layers.normalized(held):
-            name = normalized.magnitude and held._replace(attribute=normalized.magnitude).name
-            if not (norms := by_name[name].moments if name else None):
+        if (derived := _layers.derived(held)) and not derived.keeps_scale:
+            magnitude = by_name.get(held._replace(attribute=derived.magnitude or "").name)
+            if not (norms := magnitude and magnitude.moments):
                 return None
             # Along whichever axis, the squares of these norms sum to those of the weight.
             variance = (norms.mean * norms.mean + norms.variance) * norms.size / self.moments.size
@@ -180,7 +180,8 @@ class _Surveyed(NamedTuple):
         fullest = max(accounts, key=lambda account: len(account.words), default=None)
         words, source = fullest[2:] if fullest and fullest.words != GIVEN else (None, None)
         ties = tuple(held.name for held in self.places if held.name != name)
-        shape, ratio = whole_shape(tensor), self.ratio(by_name)
+        own = next(held.tensor for held in self.places if held.name == name)  # perhaps transposed
+        shape, ratio = whole_shape(own), self.ratio(by_name)
         return Entry(shape, tensor.dtype, mean, std, ratio, ties, words, source)
 
     def is_not_finite(self) -> bool:
@@ -240,7 +241,9 @@ def _findings(tensors: list[_Surveyed]) -> Iterator[Finding]:
     )
     alike: dict[Any, list[_Surveyed]] = {}
     for each in (each for each in finite if each.is_random):
-        alike.setdefault(tuple((part.box, part.identity) for part in each.parts), []).append(each)
+        # A frozen copy of a weight that is trained, such as a teacher's or PEFT's, is meant.
+        values = tuple((part.box, part.identity) for part in each.parts)
+        alike.setdefault((values, each.held.tensor.requires_grad), []).append(each)
     for copies in alike.values():
         yield from finding("duplicate", "copies", copies if len(copies) > 1 else [])
     yield from finding("duplicate", "shards", [each for each in finite if each.has_cloned_shards()])
@@ -271,7 +274,7 @@ def describe(model: nn.Module) -> Description:
     members = _layers.as_their_layers_hold(model, members)
     places: dict[Any, list[Held]] = {}
     with _compat.no_torch_function(), torch.no_grad():
-        ties = list(map(tie_of, members))
+        ties = [tie_of(held.tensor) for held in members]
         for tie, held in zip(ties, members, strict=True):
             places.setdefault(tie, []).append(held)
         surveys = survey([each[0] for each in places.values()])

@@ -40,7 +40,7 @@ def _members(value: Any) -> list[Any]:
     return list(value) if isinstance(value, tuple | list) else []
 
 
-def _float_tensors(output: Any) -> list[Tensor]:
+def float_tensors(output: Any) -> list[Tensor]:
     """Return the outermost float tensors, and so not a list of every layer's hidden states."""
     level = [output]
     while level:
@@ -77,7 +77,7 @@ class _Watcher:
             self._measure(name, module, output)
 
     def _measure(self, name: str, module: nn.Module, output: Any) -> None:
-        if not (tensors := _float_tensors(output)) or not (tensor := tensors[0]).numel():
+        if not (tensors := float_tensors(output)) or not (tensor := tensors[0]).numel():
             return
         if isinstance(module, (*_layers.CONVOLUTIONS, *_layers.TRANSPOSED, nn.Linear)):
             self.channels_first = not isinstance(module, nn.Linear)
@@ -117,7 +117,7 @@ def _backward(output: Any) -> None:
         if loss.requires_grad:
             loss.sum().backward()
         return
-    if not (tensors := _float_tensors(output)):
+    if not (tensors := float_tensors(output)):
         raise TypeError(f"the model returned no float tensor, but {type(output).__name__}")
     if tensors := [tensor for tensor in tensors if tensor.requires_grad]:
         noise = [

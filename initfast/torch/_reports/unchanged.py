@@ -16,7 +16,9 @@ from .. import _compat
 from .._modules import held_tensors
 from .._nested import tensors_in
 
-_CONTAINERS = {dict, collections.OrderedDict, list, set}
+_MAPPINGS = {dict, collections.OrderedDict, collections.defaultdict}
+_CONTAINERS = {*_MAPPINGS, list, collections.deque, set}
+_PLAIN = {type(None), bool, int, float, str, tuple}
 _ASSIGNMENTS = {
     "__setitem__",
     *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "pow")),
@@ -44,8 +46,9 @@ def _keep_values(tensor: Tensor, undo: contextlib.ExitStack) -> None:
 
 
 def _written_by(func: Any, args: Any, kwargs: Any) -> Any:
-    name = getattr(func, "__name__", "")
-    if name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__")):
+    name = getattr(func, "__name__", "").partition(".")[0]  # an overload's is as in "mul_.Tensor"
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    if is_in_place or name in _ASSIGNMENTS or kwargs.get("inplace"):
         return next(iter((*args, *kwargs.values())), None)
     if kwargs.get("max_norm") and name.startswith("embedding"):  # it rescales the rows it looks up
         return args[1]
@@ -74,23 +77,48 @@ class _GuardingWeights(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _keep_attributes(module: nn.Module, undo: contextlib.ExitStack) -> None:
-    """Keep a module's attributes and what its containers hold, its tensors and hooks among them.
+def _reachable(module: nn.Module) -> Iterator[Any]:
+    """Yield a module's attributes, and whatever its plain containers hold."""
+    waiting: list[Any] = [vars(module)]
+    seen = set()
+    while waiting:
+        yield (value := waiting.pop())
+        is_container = type(value) in _CONTAINERS or type(value) is tuple
+        if is_container and value and id(value) not in seen:
+            seen.add(id(value))
+            waiting += value.values() if type(value) in _MAPPINGS else value
+
+
+def _keep_attributes(module: nn.Module, undo: contextlib.ExitStack) -> list[Tensor]:
+    """Keep a module's containers, with its hooks, and its generators. Return the tensors in them.
 
     A layer may note there that it has rescaled or merged a weight, or grown a table.
     """
-    values = [vars(module), *vars(module).values()]
-    copies = [(each, each.copy()) for each in values if type(each) in _CONTAINERS]
+    copies, tensors = [], []
+    for value in _reachable(module):
+        if type(value) in _CONTAINERS:
+            copies.append((value, value.copy()))
+        elif type(value) in _PLAIN:
+            continue
+        elif isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, torch.Generator):
+            undo.callback(value.set_state, value.get_state())
+        elif type(value) is random.Random:
+            undo.callback(value.setstate, value.getstate())
+        elif isinstance(value, np.random.RandomState):
+            undo.callback(value.set_state, value.get_state())
+        elif isinstance(value, np.random.Generator):
+            undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
 
     def restore() -> None:
         for container, copy in copies:
             container.clear()
-            refill = container.extend if type(container) is list else container.update
+            refill = container.extend if hasattr(container, "extend") else container.update
             refill(copy)
 
     undo.callback(restore)
-    for generator in (each for each in values if isinstance(each, torch.Generator)):
-        undo.callback(generator.set_state, generator.get_state())
+    return tensors
 
 
 def _is_a_wrapper(module: nn.Module) -> bool:
@@ -114,7 +142,6 @@ def unchanged(model: nn.Module) -> Iterator[TorchFunctionMode]:
     for module in sharded:  # a forward pass alone leaves the root gathered
         module.reshard()
     members = list(held_tensors(model))
-    parameters = list(dict.fromkeys(held.tensor for held in members if held.is_parameter))
     devices = {
         held.tensor.device for held in members if not (held.tensor.is_cpu or held.tensor.is_meta)
     }
@@ -125,27 +152,31 @@ def unchanged(model: nn.Module) -> Iterator[TorchFunctionMode]:
         )
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        kept = dict.fromkeys(held.tensor for held in members if held.is_parameter)
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
             if not _is_a_wrapper(module):  # DDP and its kin keep part of their state elsewhere
-                _keep_attributes(module, undo)
+                kept |= dict.fromkeys(_keep_attributes(module, undo))
         for held in members:
             tensor = held.tensor
             if held.kind == "buffer":  # a scripted module keeps these outside its attributes
                 undo.callback(setattr, held.owner, held.attribute, tensor)
             if _has_own_memory(tensor) and _compat.zero_partition(tensor) is None:
                 undo.callback(setattr, tensor, "data", tensor.data)
-            if not held.is_parameter and tensor.layout is torch.strided and not tensor.is_meta:
+            # Statistics are written undeclared, and may be held as frozen parameters.
+            is_state = not held.is_parameter or (tensor.ndim < 2 and not tensor.requires_grad)
+            if is_state and tensor.layout is torch.strided and not tensor.is_meta:
                 _keep_values(tensor, undo)
         has_buckets = any(getattr(m, "gradient_as_bucket_view", False) for m in model.modules())
-        for parameter in parameters:
-            if has_buckets and parameter.grad is not None:  # DDP will write that memory
-                _keep_values(parameter.grad, undo)
-            undo.callback(setattr, parameter, "grad", parameter.grad)
-            undo.enter_context(_compat.without_hooks_after_accumulation(parameter))
-            parameter.grad = None
+        for leaf in dict.fromkeys(held.tensor for held in members if held.tensor.is_leaf):
+            if has_buckets and leaf.grad is not None:  # DDP will write that memory
+                _keep_values(leaf.grad, undo)
+            undo.callback(setattr, leaf, "grad", leaf.grad)
+            undo.callback(setattr, leaf, "requires_grad", leaf.requires_grad)
+            undo.enter_context(_compat.without_hooks_after_accumulation(leaf))
+            leaf.grad = None
         for module in sharded:
             undo.callback(_compat.reset_fsdp2, module)
         if "torch._dynamo" in sys.modules:  # a compiled model would not call our hooks
             undo.enter_context(torch.compiler.set_stance("force_eager"))
-        yield _GuardingWeights(parameters, undo)
+        yield _GuardingWeights(list(kept), undo)
