@@ -37,7 +37,9 @@ def is_norm(layer: nn.Module) -> bool:
 
 
 def is_gain(held: Held) -> bool:
-    return held.is_parameter and held.attribute in _GAIN_NAMES and is_norm(held.owner)
+    """Return whether a parameter scales a norm's output, or a branch's as LayerScale does."""
+    names = _GAIN_NAMES if is_norm(held.owner) else ("gamma", "gain")
+    return held.is_parameter and held.attribute in names
 
 
 def is_table_of_gains(held: Held) -> bool:

@@ -171,6 +171,12 @@ def test_the_rules_mend_what_is_wrong(spoil, verdict, culprit, redrawn):
     assert diagnose(model, TOKENS["input_ids"]).verdict == "healthy"
 
 
+def test_a_layer_scale_that_is_too_large():
+    model = eager(lambda: nn.Sequential(nn.Linear(256, 8), nn.Identity()))
+    model[1].gamma = nn.Parameter(torch.full((8,), 1000.0))
+    assert diagnose(model, BATCH).rules == {"1.gamma": initfast.ones}
+
+
 def test_a_tied_embedding_is_drawn_again_as_the_head_that_it_is():
     build, batch = STOCK["GPT-2"]
     (model := eager(build)).lm_head.weight.data.mul_(1000)

@@ -128,7 +128,7 @@ def _exploding(layers: list[Call], dense: list[Held]) -> Trouble | None:
 
 
 def _vanishing(layers: list[Call], dense: list[Held]) -> Trouble | None:
-    # A layer of zeros is meant, and so is the zero gradient behind it.
+    # Exact zeros, forward or backward, come from a layer of zeros elsewhere.
     if live := [call for call in layers if call.row.variance]:
         start, end = (max(call.row.variance for call in calls) for calls in _ends(live))
         if max(call.row.variance for call in live) < _LEAST_VARIANCE:
@@ -202,7 +202,11 @@ def diagnose(model: nn.Module, /, *args: Any, **kwargs: Any) -> Diagnosis:
     too_large = _too_large(description, weights, calls)
     trouble = _broken(description, parameters) or _saturated(calls, dense, too_large) or too_large
     if trouble is None and (layers := [call for call in calls if call.row.has_weights]):
-        trouble = _exploding(layers, dense) or _vanishing(layers, dense)
+        # A layer of zeros is meant, and its output says nothing: it is its bias.
+        drawn = {held.path for held in weights if size_of(description[held.name])}
+        zeroed = {held.path for held in dense} - drawn
+        live = [call for call in layers if call.row.name not in zeroed]
+        trouble = _exploding(layers, dense) or _vanishing(live, dense)
     rows = tuple(call.row for call in calls)
     if trouble is None:
         return Diagnosis(rows, "healthy", KEEP, no_gradient=tuple(no_gradient))
