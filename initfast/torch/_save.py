@@ -84,8 +84,14 @@ def _rendered(tensors: dict[str, Tensor], memory: Tensor) -> dict[str, Tensor]:
     return shard
 
 
+def _flush(path: Path) -> None:
+    """Or a crash of the machine could leave a shard with its final name, and zeros inside."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 def _write_shards(shards: dict[str, dict[str, Tensor]], folder: Path) -> None:
-    """Render each shard while the one before it is written. The two buffers are used in turn."""
+    """Render each shard while the last is written and those before are flushed, in two buffers."""
     from safetensors.torch import save_file
     from tqdm.auto import tqdm
 
@@ -94,20 +100,22 @@ def _write_shards(shards: dict[str, dict[str, Tensor]], folder: Path) -> None:
         torch.empty(max(sizes[turn::2], default=0), dtype=torch.uint8, device="cpu")
         for turn in (0, 1)
     ]
-    writing: Future[None] | None = None
     bar = tqdm(desc="Saving", total=sum(sizes), unit="B", unit_scale=True)
-    with bar, ThreadPoolExecutor(1) as writer:
+    writes: list[Future[Future[None]]] = []
+
+    def write(shard: dict[str, Tensor], path: Path, nbytes: int) -> Future[None]:
+        save_file(shard, path, {"format": "pt"})
+        bar.update(nbytes)
+        return flusher.submit(_flush, path)
+
+    with bar, ThreadPoolExecutor(1) as flusher, ThreadPoolExecutor(1) as writer:
         for number, (file, tensors) in enumerate(shards.items()):
             shard = _rendered(tensors, buffers[number % 2])
-            if writing:
-                writing.result()
-                bar.update(sizes[number - 1])
-            writing = writer.submit(
-                save_file, shard, folder / (file + _UNFINISHED), {"format": "pt"}
-            )
-        if writing:
-            writing.result()
-            bar.update(sizes[-1])
+            if writes:
+                writes[-1].result()
+            writes.append(writer.submit(write, shard, folder / (file + _UNFINISHED), sizes[number]))
+    for written in writes:
+        written.result().result()
 
 
 @contextlib.contextmanager
