@@ -153,11 +153,7 @@ class LecunUniform(_Scaled, stock.LecunUniform):
 
 
 random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
-glorot_normal, glorot_uniform, he_normal, he_uniform = (
-    GlorotNormal,
-    GlorotUniform,
-    HeNormal,
-    HeUniform,
-)
+glorot_normal, glorot_uniform = GlorotNormal, GlorotUniform
+he_normal, he_uniform = HeNormal, HeUniform
 lecun_normal, lecun_uniform, variance_scaling = LecunNormal, LecunUniform, VarianceScaling
 orthogonal = OrthogonalInitializer = Orthogonal

@@ -38,11 +38,9 @@ _LARGEST = 1e300  # the kernels refuse what may overflow, where NumPy gives infi
 
 def _like(source: Any) -> Any:
     """Return a throwaway generator of NumPy's own, to raise its error for a doubtful argument."""
-    return (
-        np.random.default_rng(0)
-        if isinstance(source, np.random.Generator)
-        else np.random.RandomState(0)
-    )
+    if isinstance(source, np.random.Generator):
+        return np.random.default_rng(0)
+    return np.random.RandomState(0)
 
 
 def _new(source: Any, scheme: tuple[Any, ...], size: Any, dtype: Any) -> Any:

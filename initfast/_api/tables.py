@@ -26,11 +26,8 @@ class Table(NamedTuple):
         def row(tag: str, cells: Sequence[str]) -> str:
             sides = ("left" if name in self.words else "right" for name in self.header)
             pairs = zip(sides, map(html.escape, cells), strict=True)
-            return (
-                "<tr>"
-                + "".join(f'<{tag} style="text-align:{s}">{c}</{tag}>' for s, c in pairs)
-                + "</tr>"
-            )
+            tagged = (f'<{tag} style="text-align:{side}">{text}</{tag}>' for side, text in pairs)
+            return f"<tr>{''.join(tagged)}</tr>"
 
         body = "".join(row("td", cells) for cells in self.rows)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)

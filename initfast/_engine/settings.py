@@ -46,10 +46,11 @@ def cgroup_quota(root: Path = Path("/")) -> float:
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            files = (
-                ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"] if controllers else ["cpu.max"]
-            )
-            if controllers and "cpu" not in controllers.split(","):
+            if not controllers:  # version 2
+                files = ["cpu.max"]
+            elif "cpu" in controllers.split(","):
+                files = ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]
+            else:
                 continue
             own = Path(group.lstrip("/"))
             for folder in (own, *own.parents):

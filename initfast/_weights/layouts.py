@@ -57,9 +57,9 @@ _NAMED = {"out_in": Layout(in_axis=1, out_axis=0), "in_out": Layout(in_axis=-2, 
 
 
 def as_layout(layout: Any) -> Layout:
-    return (
-        layout if isinstance(layout, Layout) else _NAMED[arguments.choice(layout, "layout", _NAMED)]
-    )
+    if isinstance(layout, Layout):
+        return layout
+    return _NAMED[arguments.choice(layout, "layout", _NAMED)]
 
 
 class Roles(NamedTuple):

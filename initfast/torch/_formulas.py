@@ -62,11 +62,8 @@ def _xavier_std(shape: Shape, gain: Any) -> Any:
 
 
 def _kaiming_std(shape: Shape, slope: Any, mode: Any, nonlinearity: Any) -> float | None:
-    if (
-        len(shape) < 2
-        or 0 in shape
-        or not (isinstance(mode, str) and isinstance(nonlinearity, str))
-    ):
+    are_names = isinstance(mode, str) and isinstance(nonlinearity, str)
+    if len(shape) < 2 or 0 in shape or not are_names:
         return None
     fan = dict(zip(("fan_in", "fan_out"), fans(shape), strict=True)).get(mode.lower())
     gain = TORCH_GAINS.get(nonlinearity)

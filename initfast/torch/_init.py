@@ -119,7 +119,10 @@ def constant_(tensor: Tensor, val: float) -> Tensor:
         return tensor
     is_exact = type(val) is float or (type(val) is int and abs(val) < 2**53)
     for each in (tensor, *hidden_parts(tensor)):
-        _fill(each, val) if is_exact else _stock("constant_")(each, val)
+        if is_exact:
+            _fill(each, val)
+        else:
+            _stock("constant_")(each, val)
     return tensor
 
 
@@ -132,7 +135,10 @@ def zeros_(tensor: Tensor) -> Tensor:
     """Fill `tensor` with zeros."""
     if not _is_loaded(tensor):
         for each in (tensor, *hidden_parts(tensor)):
-            _fill(each, 0.0) if _is_large(each) else untracked(each).zero_()
+            if _is_large(each):
+                _fill(each, 0.0)
+            else:
+                untracked(each).zero_()
     return tensor
 
 
