@@ -99,7 +99,7 @@ IN_RULES = {
     ),
     "a snapshot that takes a weight's name": (
         "initfast/torch/_lazy/naming.py",
-        "hops=each.hops + hops",
+        "hops=arrival.hops + hops",
         "hops=0",
     ),
     "a transposed convolution's fans swapped": (

@@ -125,14 +125,17 @@ def _settle_keys(members: list[Held], naming: Naming) -> None:
     nearest: dict[int, tuple[Any, ...]] = {}
     for place, (held, inner, _, draws) in enumerate(reached):
         for draw, arrival in draws.items():
-            is_part = arrival.place is not None and inner.nbytes < arrival.place.nbytes
+            is_part = inner.nbytes < arrival.nbytes
             distance = held.is_attribute, arrival.hops, is_part, not held.is_parameter, place
             nearest[draw] = min(nearest.get(draw, distance), distance)
-    for place, (held, _, log, draws) in enumerate(reached):
+    for place, (held, _, _, draws) in enumerate(reached):
         named = known.setdefault(held.name, Named(naming, held.name))
         for draw, arrival in draws.items():
             named.receive([arrival], may_settle=nearest[draw][-1] == place)
-        log.draws = {draw: each for draw, each in log.draws.items() if not naming.owns(each.key)}
+    for held, _, log, _ in reached:
+        # What is left lies in parts of the storage that no tensor holds, which are allocated too.
+        known[held.name].receive(log.draws.values())
+        log.draws = {where: each for where, each in log.draws.items() if not naming.owns(each.key)}
 
 
 def _keep_waiting(members: list[Held], build: logs.Build) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,10 +23,10 @@ from ._modules import (
     check_module,
     check_not_flattened,
     held_tensors,
+    kept_by,
     named_layers,
     tie_of,
 )
-from ._nested import tensors_in
 from ._rules import Rule, Rules
 from ._targets import held_parts
 
@@ -37,11 +37,12 @@ def _meta_tensors(model: nn.Module, members: list[Held]) -> list[Tensor]:
         return []
 
     def storages(tensor: Tensor) -> set[Any]:
-        return {inner.untyped_storage() for inner in _compat.inner_tensors(tensor)}
+        inner = filter(_compat.has_storage, _compat.inner_tensors(tensor))
+        return {each.untyped_storage() for each in inner}
 
     own = set().union(*map(storages, tensors))
-    kept = (tensor for _, layer in named_layers(model) for tensor in tensors_in(vars(layer)))
-    views = (t for t in kept if t.is_meta and not nn.parameter.is_lazy(t) and storages(t) & own)
+    kept = (value for _, layer in named_layers(model) for value in kept_by(layer))
+    views = (each for each in kept if isinstance(each, Tensor) and storages(each) & own)
     return list(dict.fromkeys([*tensors, *views]))
 
 
@@ -74,21 +75,33 @@ def _meta_as_deferred(tensors: list[Tensor], device: Any, build: logs.Build) -> 
         raise
 
 
-def _with_one_tensor_for_each_tie(members: list[Held]) -> list[Held]:
+class _Ties(NamedTuple):
+    members: list[Held]  # with one object for each view
+    twins: list[tuple[Tensor, Tensor]]  # each other object for a view, and that one
+    transposes: dict[Tensor, Tensor]  # from a view to an earlier one that it is a transpose of
+
+
+def _ties(members: list[Held]) -> _Ties:
     """Loading with ``assign=True``, for one, leaves different objects over the same memory."""
-    first: dict[Any, Tensor] = {}
-    tensors = [first.setdefault((tie_of(held.tensor), held.kind), held.tensor) for held in members]
-    return [
-        held if tensor is held.tensor else held._replace(tensor=tensor)
-        for held, tensor in zip(members, tensors, strict=True)
-    ]
-
-
-def _twins(places: list[Held], firsts: list[Held]) -> list[tuple[Tensor, Tensor]]:
-    """Pair each tie's first tensor with the other objects that are the very same view."""
-    pairs = zip(places, firsts, strict=True)
-    others = ((held.tensor, first.tensor) for held, first in pairs if held is not first)
-    return [(twin, first) for twin, first in others if twin.stride() == first.stride()]
+    ties, views = _Ties([], [], {}), dict[Any, list[Tensor]]()
+    for held in members:
+        tensor = held.tensor
+        earlier = views.setdefault((tie_of(tensor), held.kind), [])
+        same = (
+            t
+            for t in earlier
+            if t is tensor or (t.shape, t.stride()) == (tensor.shape, tensor.stride())
+        )
+        first = next(same, None) if earlier else None
+        if first is None:
+            if earlier:
+                ties.transposes[tensor] = earlier[0]
+            earlier.append(tensor)
+        elif first is not tensor:
+            ties.twins.append((tensor, first))
+            held = held._replace(tensor=first)
+        ties.members.append(held)
+    return ties
 
 
 def _shard_shape(tensor: Any) -> torch.Size | None:
@@ -117,12 +130,13 @@ def _zero_padding(members: list[Held], selected: set[Tensor]) -> list[Callable[[
         (held.tensor, held.owner.padding_idx)
         for held in members
         if isinstance(held.owner, _layers.EMBEDDINGS) and held.attribute == "weight"
-        if held.owner.padding_idx is not None and held.tensor in selected
+        if held.owner.padding_idx is not None
     ]
+    ties = set(map(tie_of, selected)) if padded else ()
     return [
         clear(*each)
         for each in padded
-        if not any(p.float().nan_to_num().any() for p in rows(*each))
+        if tie_of(each[0]) in ties and not any(p.float().nan_to_num().any() for p in rows(*each))
     ]
 
 
@@ -248,15 +262,17 @@ def initialize(
     members = [held for held in restore_ties(model) if not held.is_attribute]
     with _compat.no_torch_function():
         on_meta = _meta_tensors(model, members)
-        places, members = members, _with_one_tensor_for_each_tie(members)
-        rules = _rules.plan(model, members, how) if isinstance(how, Mapping) else None
+        members, twins, transposes = _ties(members)
+        rules = _rules.plan(model, members, transposes, how) if isinstance(how, Mapping) else None
         stays_deferred = (
             device is None and not on_meta and any(logs.is_waiting(h.tensor) for h in members)
         )
     naming = Naming(Key(seed))
     names: dict[Tensor, Named] = {}
+    known: dict[str, Named] = {}  # a wrapper's own tensor may have the name of a wrapped one
     for held in sorted(members, key=lambda held: not held.is_parameter):  # a buffer may alias one
-        names.setdefault(held.tensor, Named(naming, held.name, _shard_shape(held.tensor)))
+        named = Named(naming, held.name, _shard_shape(held.tensor))
+        names.setdefault(held.tensor, known.setdefault(named.name, named))
 
     with contextlib.ExitStack() as undo_on_failure:
         with recording(naming) as recorder, torch.no_grad():
@@ -264,7 +280,6 @@ def initialize(
             if rules is None:
                 _apply_own_code(how, model, naming, names)  # type: ignore[arg-type]
             else:
-                twins = _twins(places, members)
                 _apply_rules(rules, members, naming, names)
                 for twin, first in twins:  # a rule may have given the first other memory
                     if tie_of(twin) != tie_of(first):

@@ -14,14 +14,15 @@ from ._compat import HookPoint
 from ._hooks import Function
 from ._lazy import logs, replay
 from ._lazy.geometry import Geometry
-from ._lazy.history import View
+from ._lazy.history import View, Written
 from ._lazy.methods import deferral_hooks, on_registration
 from ._modules import Held, held_tensors
 
 
 class _Load(NamedTuple):
     tensor: Tensor  # that a checkpoint has put in a deferred one's place
-    replaced: list[View]  # that one's values at the time
+    owner: int  # the id of the module that got it
+    replaced: list[View]  # the deferred one's values at the time
 
 
 _loads: Any = WeakIdKeyDictionary()  # by replaced tensor, for as long as another owner holds it
@@ -35,31 +36,41 @@ def _values(tensor: Tensor) -> list[View]:
 @contextlib.contextmanager
 def _noting_loads(members: Iterable[Held]) -> Iterator[None]:
     """Note which of these tensors the block replaces, for the sake of their other owners."""
-    earlier = {id(load.tensor): (old, load.replaced) for old, load in _loads.items()}
+    # A place that was loaded before, while another owner still holds the deferred tensor.
+    earlier = {(id(load.tensor), load.owner): (old, load.replaced) for old, load in _loads.items()}
     watched = []
     for held in members:
-        if id(held.tensor) in earlier:  # loaded before, while another owner still has the first
-            watched.append((held, *earlier[id(held.tensor)]))
+        if (place := (id(held.tensor), id(held.owner))) in earlier:
+            watched.append((held, *earlier[place]))
         elif logs.is_waiting(held.tensor):
             watched.append((held, held.tensor, _values(held.tensor)))
     yield
-    loaded: dict[int, Tensor] = {}
     for held, old, values in watched:
         new = getattr(held.owner, held.attribute, None)
         if new is None or new is held.tensor:
             continue
-        first = loaded.setdefault(id(old), new)
-        _loads[old] = _Load(first, values)
-        # A checkpoint may hold a tied tensor under each of its names.
-        if first is not new and _have_equal_values(first, new):
-            setattr(held.owner, held.attribute, first)
+        if old is not held.tensor or old not in _loads:
+            _loads[old] = _Load(new, id(held.owner), values)
+        elif _have_equal_values(first := _loads[old].tensor, new):
+            setattr(held.owner, held.attribute, first)  # a checkpoint may hold each name of a tie
+
+
+def _uncast(view: View) -> View:
+    """Return the values that a view is a cast of, through any number of casts."""
+    while isinstance(write := view.contents, Written) and isinstance(write.source, View):
+        is_in_place = write.source.geometry._replace(dtype=view.geometry.dtype) == view.geometry
+        if write.geometry != view.geometry or not is_in_place:
+            break
+        view = write.source
+    return view
 
 
 def _is_as_before(tensor: Tensor, before: list[View]) -> bool:
-    """Return whether nothing but a cast has changed a tensor."""
-    if (now := _values(tensor)) == before:
+    """Return whether nothing but casts has changed a tensor."""
+    now = _values(tensor)
+    if list(map(_uncast, now)) == list(map(_uncast, before)):
         return True
-    with _compat.plainly():
+    with _compat.plainly():  # it may have real memory, which keeps no history
         pairs = zip(map(replay.read, now), map(replay.read, before), strict=False)
         return all(torch.equal(new, old.to(new.dtype)) for new, old in pairs)
 

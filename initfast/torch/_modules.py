@@ -1,6 +1,7 @@
 """The tensors that a module holds, with their names and owners."""
 
 import collections
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +16,9 @@ Model = TypeVar("Model", bound=nn.Module)
 
 # Most modules have attributes of these types alone, which is quick to rule out.
 _NOT_TENSORS = {type(None), bool, int, float, str, tuple, set, dict, collections.OrderedDict}
+_NOT_OBJECTS = {type(None), bool, int, float, str, *weakref.ProxyTypes}
+_MAPPINGS = {dict, collections.OrderedDict, collections.defaultdict}
+CONTAINERS = {*_MAPPINGS, list, collections.deque, set}  # that can change
 
 
 class Held(NamedTuple):
@@ -64,6 +68,23 @@ def held_tensors(model: nn.Module, attributes: bool = True) -> Iterator[Held]:
             for attribute, value in vars(owner).items():
                 if isinstance(value, Tensor) and not isinstance(value, UninitializedTensorMixin):
                     yield Held(path, owner, attribute, value, "attribute")
+
+
+def kept_by(module: nn.Module) -> Iterator[Any]:
+    """Yield a module's `vars`, and the objects within it at any depth of containers."""
+    waiting: list[Any] = [vars(module)]
+    seen = set()
+    while waiting:
+        value = waiting.pop()
+        kind = type(value)
+        if kind in _NOT_OBJECTS or issubclass(kind, UninitializedTensorMixin):
+            continue
+        if (kind in CONTAINERS or kind is tuple) and value:
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            waiting += value.values() if kind in _MAPPINGS else value
+        yield value
 
 
 def tie_of(tensor: Tensor) -> Any:

@@ -170,7 +170,9 @@ def _rehearse(rule: Rule) -> None:
             ) from None
 
 
-def plan(model: nn.Module, members: list[Held], rules: Rules) -> list[Rule]:
+def plan(
+    model: nn.Module, members: list[Held], transposes: dict[Tensor, Tensor], rules: Rules
+) -> list[Rule]:
     if not rules:
         raise ValueError("there are no rules")
     index, planned = _Model(model, members), []
@@ -189,10 +191,10 @@ def plan(model: nn.Module, members: list[Held], rules: Rules) -> list[Rule]:
             )
         function = action.func if isinstance(action, functools.partial) else action
         core = function if inspect.isfunction(function) and function in _CORE else None
-        places = [
-            first_places[tensor] for tensor in dict.fromkeys(held.tensor for held in selected)
-        ]
-        steps = [Step(held, _options(action, core, held) if core else {}) for held in places]
+        once: dict[Tensor, Held] = {}
+        for held in selected:
+            once.setdefault(transposes.get(held.tensor, held.tensor), first_places[held.tensor])
+        steps = [Step(held, _options(action, core, held) if core else {}) for held in once.values()]
         planned.append(rule := Rule(selector, action, core, steps))
         if core:
             _rehearse(rule)

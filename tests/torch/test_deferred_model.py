@@ -257,6 +257,11 @@ def test_a_tied_tensor_that_is_loaded_under_both_names():
     model.load_state_dict(state, assign=True)
     assert materialize(model).head.weight is model.embedding.weight
 
+    model = defer(NanoGPT, seed=0)
+    for name, value in state.items():
+        accelerate.utils.set_module_tensor_to_device(model, name, "cpu", value=value)
+    assert materialize(model).head.weight is model.embedding.weight
+
     state["head.weight"] += 1
     model = defer(NanoGPT, seed=0)
     model.load_state_dict(state, assign=True)
@@ -296,7 +301,7 @@ def filled(value, rows=203):
         (lambda m: m.head.load_state_dict(filled(2)), [1, 2]),
         (lambda m: m.head.weight.data.zero_(), [1, 0]),
         (lambda m: m.embedding.load_state_dict(filled(2), assign=True), [2, 2]),
-        (lambda m: m.half(), [1, 1]),
+        (lambda m: m.bfloat16().float(), [1, 1]),
     ],
 )
 def test_what_follows_a_load_into_one_owner_of_a_tie_is_not_lost(then, expected):

@@ -3,6 +3,7 @@ import functools
 import itertools
 import math
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -365,6 +366,9 @@ class Meddling(nn.Linear):
         self.notes = {"recent": collections.deque(), "sums": [torch.zeros(())]}
         self.generators = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
         self.other = nn.Parameter(torch.ones(2, 2))
+        self.weight.register_hook(lambda gradient: (self.other.data.zero_(), None)[1])
+        self.unusual = [weakref.proxy(nn.Identity()), nn.UninitializedParameter()]
+        self.register_buffer("missing", torch.tensor(math.nan).expand(3), persistent=False)
 
     def forward(self, x):
         nn.functional.relu(self.weight.data, inplace=True)

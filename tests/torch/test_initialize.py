@@ -344,12 +344,37 @@ def test_a_core_initializer_inside_a_function_follows_the_seed():
     assert initfast.Key() != initfast.Key()
 
 
-def test_a_transposed_tie_gets_a_rule_once():
-    model, expected = eager(two_layers), eager(two_layers)[0].weight * 2
-    model[1].weight = nn.Parameter(model[0].weight.detach().T)
-    initialize(model, {nn.Linear: lambda w: w.mul_(2)}, seed=0)
-    assert_identical(model[0].weight, expected)
-    assert_identical(model[1].weight, expected.T)
+def test_a_transposed_tie_gets_a_rule_once_and_as_the_selected_layer_sees_it():
+    model = eager(lambda: nn.Sequential(nn.Linear(6, 6, False), nn.Embedding(6, 6, padding_idx=2)))
+    model[0].weight = nn.Parameter(model[1].weight.detach().T)
+    expected = model[1].weight * 2
+    initialize(model, {"*": lambda w: w.mul_(2)}, seed=0)
+    assert_identical(model[1].weight, expected)
+    initialize(model, {"1.weight": lambda w: w.copy_(expected + expected)}, seed=0)
+    assert_identical(model[0].weight, 2 * expected.T)
+    initialize(model, {nn.Linear: initfast.ones}, seed=0)
+    assert model[1].weight.sum(1).tolist() == [6, 6, 0, 6, 6, 6]
+
+
+def test_a_copy_of_a_weight_gets_the_same_noise_on_real_and_meta_models():
+    def perturb_a_copy(model):
+        def code():
+            nn.init.orthogonal_(model[0])
+            model[1].copy_(model[0]).add_(torch.randn(4, 4))
+
+        return initialize(model, code, seed=0)
+
+    def build():
+        return nn.ParameterList(torch.empty(4, 4) for _ in range(2))
+
+    assert_same_model(perturb_a_copy(on_meta(build)), perturb_a_copy(build()))
+
+
+def test_a_wrappers_own_tensor_shares_no_key_with_its_namesake():
+    model = nn.Linear(4, 4)
+    model._orig_mod = nn.Linear(4, 4)
+    initialize(model, {"weight": initfast.normal}, seed=0)
+    assert not torch.equal(model.weight, model._orig_mod.weight)
 
 
 def test_views_that_a_meta_model_keeps_are_written_through():
@@ -358,6 +383,7 @@ def test_views_that_a_meta_model_keeps_are_written_through():
             super().__init__()
             self.weight = nn.Parameter(torch.empty(6, 4))
             _, self.second, *self.others = self.weight.detach().chunk(3)
+            self.others += self.others, torch.empty(2, layout=torch.sparse_coo)
 
         def init_weights(self):
             nn.init.normal_(self.weight), self.second.zero_(), self.others[0].fill_(1)
@@ -436,3 +462,10 @@ def test_buffers_that_are_sparse_or_views_of_a_weight_change_nothing():
     initialize(model, model[0].reset_parameters, seed=1)
     expected = drawn_with(initfast.normal, (9, 4), initfast.Key(1).child("0.weight"))
     assert_identical(model[0].weight, expected)
+
+
+def test_a_foreach_operation_takes_its_scalars_as_a_vector():
+    weights = list(model := nn.ParameterList(torch.ones(3) for _ in range(2)))
+    scalars = torch.tensor([2.0, 3.0])
+    initialize(model, lambda: torch._foreach_addcmul_(weights, weights, weights, scalars), seed=0)
+    assert [weight.tolist() for weight in model] == [[3] * 3, [4] * 3]

@@ -199,6 +199,19 @@ def flattened(model):
     return perturbed(model)
 
 
+def with_lists_of_scalars(model):
+    weights = [weight.data for weight in model.parameters()]
+    noise = torch._foreach_pow(2.0, [torch.rand_like(weight) for weight in weights])
+    torch._foreach_addcmul_(weights, noise, noise, [0.5] * len(weights))
+    return model
+
+
+def with_a_copied_block(names):
+    flat = torch.empty(3, 4)
+    flat[2].copy_(flat[1].normal_()), flat[0].normal_()
+    return nn.ParameterDict([*zip(names, flat[2 - len(names) :], strict=False), ("c", flat[2])])
+
+
 def with_snapshot(names, replace):
     layer = nn.Linear(4, 4)
     model = nn.ModuleDict(
@@ -218,6 +231,8 @@ def with_derived(names, derive):
 SHARING = {
     "foreach": lambda names: perturbed(layers(names)),
     "one vector": lambda names: flattened(layers(names)),
+    "lists of scalars": lambda names: with_lists_of_scalars(layers(names)),
+    "a copied block": with_a_copied_block,
     "columns": lambda names: blocks(names, 1),
     "cast rows": lambda names: blocks(names).double(),
     "copied rows": lambda names: copy.deepcopy(blocks(names)),

@@ -168,11 +168,7 @@ def schema_of(op: Op) -> Any:
 
 @functools.cache
 def is_foreach(op: Op) -> bool:
-    """Return whether an operator works through lists, one place at a time."""
-    has_stacked_scalars = any(
-        each.name == "scalars" and str(each.type) == "Tensor" for each in schema_of(op).arguments
-    )
-    return op.name().startswith("aten::_foreach_") and not has_stacked_scalars
+    return op.name().startswith("aten::_foreach_")  # type: ignore[no-any-return]
 
 
 @functools.cache

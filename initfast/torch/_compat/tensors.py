@@ -79,12 +79,11 @@ def is_lazily_zero(tensor: Tensor) -> bool:
 
 
 @contextlib.contextmanager
-def without_hooks_after_accumulation(parameter: Tensor) -> Iterator[None]:
+def without_gradient_hooks(parameter: Tensor) -> Iterator[None]:
     """An optimizer that steps during the backward pass does so from one of these."""
-    hooks = torch_private(parameter, "_post_accumulate_grad_hooks") or {}
-    kept = dict(hooks)
-    hooks.clear()
-    try:
+    with contextlib.ExitStack() as undo:
+        for name in "_backward_hooks", "_post_accumulate_grad_hooks":
+            if (hooks := torch_private(parameter, name)) is not None:
+                undo.callback(hooks.update, dict(hooks))
+                hooks.clear()
         yield
-    finally:
-        hooks.update(kept)

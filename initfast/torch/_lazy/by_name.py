@@ -1,6 +1,5 @@
 """Follows draws from tensor to tensor, in a build that has keys by name. Call it `plainly`."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,7 +21,7 @@ from .naming import (
     Named,
     Naming,
     PendingKey,
-    further,
+    add_nearest,
     is_pending,
     within,
 )
@@ -88,7 +87,7 @@ def key_for(naming: Naming, tensor: Tensor | None) -> Key:
     key = PendingKey(naming)
     for inner in [] if tensor is None else _memory_behind(tensor):
         if (log := log_of(inner)) is not None:
-            log.draws[id(key)] = Arrival(key, place=Geometry.of(inner))
+            _note_arrivals({id(key): Arrival(key)}, inner, log)
             log.give_up_memory()
         elif inner.numel():
             raise RuntimeError(
@@ -122,12 +121,18 @@ def _sample(op: Op, args: Any, kwargs: Any, key: Key, changed: list[Tensor]) -> 
     return result
 
 
+def _note_arrivals(draws: Draws, tensor: Tensor, log: logs.Log) -> None:
+    place = Geometry.of(tensor)
+    for draw, arrival in draws.items():
+        add_nearest(log.draws, (draw, place), arrival._replace(nbytes=place.nbytes))
+
+
 def pass_on(old: Tensor, new: Tensor) -> None:
     """A tensor that takes another's place is as near to that one's draws as it was."""
     if (earlier := log_of(old)) and earlier.draws and (log := log_of(new)):
-        for draw, arrival in within(earlier.draws, old).items():
-            if draw in log.draws and arrival.hops < log.draws[draw].hops:
-                log.draws[draw] = log.draws[draw]._replace(hops=arrival.hops)
+        kept = within(log.draws, new)
+        draws = {draw: each for draw, each in within(earlier.draws, old).items() if draw in kept}
+        _note_arrivals(draws, new, log)
 
 
 def _draws_read(op: Op, inputs: list[Tensor], changed: list[Tensor]) -> Draws:
@@ -135,18 +140,9 @@ def _draws_read(op: Op, inputs: list[Tensor], changed: list[Tensor]) -> Draws:
     draws: Draws = {}
     for tensor in read:
         if (log := log_of(tensor)) and log.draws and not is_among(tensor, changed):
-            draws |= further(within(log.draws, tensor), CAST_HOPS if op is _compat.CAST else 1)
+            for draw, arrival in within(log.draws, tensor).items():
+                add_nearest(draws, draw, arrival, CAST_HOPS if op is _compat.CAST else 1)
     return draws
-
-
-def _note_arrivals(draws: Draws, tensor: Tensor, log: logs.Log) -> None:
-    if draws and log.contents.is_random:
-        place = Geometry.of(tensor)
-        for draw, arrival in draws.items():
-            if (earlier := log.draws.get(draw)) is None:
-                log.draws[draw] = arrival._replace(place=place)
-            elif earlier.place != place:
-                log.draws[draw] = earlier._replace(place=None)
 
 
 def _parts(joined: Tensor, sources: list[Tensor], dim: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
@@ -154,23 +150,25 @@ def _parts(joined: Tensor, sources: list[Tensor], dim: int = 0) -> Iterator[tupl
     return zip(sources, joined.split([source.size(dim) for source in sources], dim), strict=True)
 
 
-def _one_at_a_time(run_one: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Split a foreach operation, whose tensors have nothing to do with their neighbours' draws."""
+def _foreach_length(op: Op, args: Any) -> int:
+    lists = (arg for arg in args if isinstance(arg, list | tuple))
+    return len(next(lists)) if _compat.is_foreach(op) else 0
 
-    def only(number: int, value: Any) -> Any:
-        return value[number : number + 1] if isinstance(value, list | tuple) else value
 
-    results = [
-        run_one([only(n, arg) for arg in args], {k: only(n, v) for k, v in kwargs.items()})
-        for n in range(len(args[0]))
-    ]
-    return tensors_in(results) or None
+def _only(number: int, value: Any) -> Any:
+    """Return one place's part of a foreach operation's argument. Scalars may come as a vector."""
+    is_list = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1
+    return value[number : number + 1] if is_list else value
 
 
 def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: Any) -> Any:
     """Run an operation, and pass the draws of its inputs on to what it writes."""
-    if _compat.is_foreach(op) and len(args[0]) > 1:
-        return _one_at_a_time(functools.partial(run, naming, handle, op), args, kwargs)
+    if (length := _foreach_length(op, args)) > 1:  # one place's draws are nothing to the others
+        results = []
+        for number in range(length):
+            options = {name: _only(number, value) for name, value in kwargs.items()}
+            results.append(run(naming, handle, op, [_only(number, arg) for arg in args], options))
+        return tensors_in(results) or None
     inputs, changed = tensors_in((args, kwargs)), operations.changed_tensors(op, args, kwargs)
     draws = _draws_read(op, inputs, changed)
     for tensor in changed:
@@ -194,7 +192,13 @@ def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: A
 
     def follow(tensor: Tensor) -> Tensor:
         if (log := log_of(tensor)) is not None:
-            _note_arrivals(draws, tensor, log)
+            if draws and log.contents.is_random:
+                # A named tensor has counted its draws, and would not pass them on if it were real.
+                is_named = _named(naming, tensor) is not None
+                rest = {
+                    n: each for n, each in draws.items() if not (is_named and naming.owns(each.key))
+                }
+                _note_arrivals(rest, tensor, log)
             return tensor
         is_new = op is torch.ops.aten.lift_fresh.default or not is_among(tensor, inputs)
         # A real tensor could not take a draw whose key is still to come.

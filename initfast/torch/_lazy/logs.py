@@ -26,7 +26,7 @@ from .history import (
     View,
     Written,
 )
-from .naming import Draws, Naming
+from .naming import Naming, Placed
 from .settings import Settings
 
 LOG = "_initfast_log"  # the storage's attribute
@@ -79,7 +79,7 @@ class Log:
     ) -> None:
         self.build, self.contents, self.dtype = build, contents, dtype
         self.is_weight = is_weight  # a parameter's, or made from one
-        self.draws: Draws = {}  # if keys go by name
+        self.draws: Placed = {}  # if keys go by name
         self.is_waiting = True  # for `materialize`
         self.memory: UntypedStorage | None = None
         self.is_poisoned = False  # whether the memory was given NaN for what nothing had written

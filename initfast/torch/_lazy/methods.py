@@ -20,7 +20,7 @@ from .._hooks import Function, Hooks
 from . import by_name, logs
 from .geometry import Geometry
 from .logs import LOG, Log
-from .naming import further
+from .naming import add_nearest
 
 deferral_hooks = Hooks()
 
@@ -143,7 +143,9 @@ def _cloned(original: Function, storage: UntypedStorage) -> Any:
         contents = logs.view_of(logs.alias(storage, flat)).contents
         build = logs.thread.build or log.build
         tensor, new = logs.new_tensor(flat, storage.device, build, log.is_weight, contents)
-        new.dtype, new.draws = log.dtype, further(log.draws)
+        new.dtype = log.dtype
+        for where, arrival in log.draws.items():
+            add_nearest(new.draws, where, arrival, hops=1)
         return tensor.untyped_storage()
 
 

@@ -30,25 +30,33 @@ class PendingKey(Key):
 
 class Arrival(NamedTuple):
     key: Key
-    hops: float = 0  # copies and other operations that lie between the draw and here
-    place: Geometry | None = None  # the view that it was written to; None for several
+    hops: float = 0  # the steps from tensor to tensor that lie between the draw and here
+    nbytes: int = 0  # of the view that it was written to
 
 
-# The draws that have reached a storage, in order. Equal keys are different draws, so they go by id.
+# Draws in the order they arrived. Equal keys are different draws, so they go by id.
 Draws = dict[int, Arrival]
+# A storage's draws, once for each view that they were written to.
+Placed = dict[tuple[int, Geometry], Arrival]
 
 # `Module.to` puts casts in the place of buffers, which must not change whose a draw is.
 CAST_HOPS = 2**-20
 
 
-def further(draws: Draws, hops: float = 1) -> Draws:
-    return {draw: each._replace(hops=each.hops + hops) for draw, each in draws.items()}
+def add_nearest(draws: dict[Any, Arrival], where: Any, arrival: Arrival, hops: float = 0) -> None:
+    """Add an arrival that has gone some hops further, unless a nearer one is there."""
+    if where not in draws or arrival.hops + hops < draws[where].hops:
+        draws[where] = arrival._replace(hops=arrival.hops + hops)
 
 
-def within(draws: Draws, tensor: Tensor) -> Draws:
+def within(placed: Placed, tensor: Tensor) -> Draws:
     """Of a storage's draws, return those that have reached this view of it."""
+    draws: Draws = {}
     view = Geometry.of(tensor)
-    return {draw: each for draw, each in draws.items() if not each.place or view.meets(each.place)}
+    for (draw, place), arrival in placed.items():
+        if view.meets(place):
+            add_nearest(draws, draw, arrival)
+    return draws
 
 
 def is_pending(key: Key | None) -> TypeGuard[PendingKey]:

@@ -1,6 +1,5 @@
 """Puts back whatever a forward and backward pass changes."""
 
-import collections
 import contextlib
 import random
 import sys
@@ -13,12 +12,10 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from .. import _compat
-from .._modules import held_tensors
+from .._lazy.geometry import Geometry
+from .._modules import CONTAINERS, held_tensors, kept_by
 from .._nested import tensors_in
 
-_MAPPINGS = {dict, collections.OrderedDict, collections.defaultdict}
-_CONTAINERS = {*_MAPPINGS, list, collections.deque, set}
-_PLAIN = {type(None), bool, int, float, str, tuple}
 _ASSIGNMENTS = {
     "__setitem__",
     *(f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "pow")),
@@ -39,7 +36,8 @@ def _keep_values(tensor: Tensor, undo: contextlib.ExitStack) -> None:
     copy = values.clone()
 
     def restore() -> None:
-        if not torch.equal(values, copy):  # an expanded or read-only buffer cannot be written
+        # An expanded or read-only buffer cannot be written, and has not been.
+        if not (torch.equal(values, copy) or Geometry.of(values).may_overlap):
             values.copy_(copy)
 
     undo.callback(restore)
@@ -77,29 +75,15 @@ class _GuardingWeights(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _reachable(module: nn.Module) -> Iterator[Any]:
-    """Yield a module's attributes, and whatever its plain containers hold."""
-    waiting: list[Any] = [vars(module)]
-    seen = set()
-    while waiting:
-        yield (value := waiting.pop())
-        is_container = type(value) in _CONTAINERS or type(value) is tuple
-        if is_container and value and id(value) not in seen:
-            seen.add(id(value))
-            waiting += value.values() if type(value) in _MAPPINGS else value
-
-
 def _keep_attributes(module: nn.Module, undo: contextlib.ExitStack) -> list[Tensor]:
     """Keep a module's containers, with its hooks, and its generators. Return the tensors in them.
 
     A layer may note there that it has rescaled or merged a weight, or grown a table.
     """
     copies, tensors = [], []
-    for value in _reachable(module):
-        if type(value) in _CONTAINERS:
+    for value in kept_by(module):
+        if type(value) in CONTAINERS:
             copies.append((value, value.copy()))
-        elif type(value) in _PLAIN:
-            continue
         elif isinstance(value, Tensor):
             tensors.append(value)
         elif isinstance(value, torch.Generator):
@@ -173,7 +157,7 @@ def unchanged(model: nn.Module) -> Iterator[TorchFunctionMode]:
                 _keep_values(leaf.grad, undo)
             undo.callback(setattr, leaf, "grad", leaf.grad)
             undo.callback(setattr, leaf, "requires_grad", leaf.requires_grad)
-            undo.enter_context(_compat.without_hooks_after_accumulation(leaf))
+            undo.enter_context(_compat.without_gradient_hooks(leaf))
             leaf.grad = None
         for module in sharded:
             undo.callback(_compat.reset_fsdp2, module)
