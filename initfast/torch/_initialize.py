@@ -81,25 +81,24 @@ class _Ties(NamedTuple):
     transposes: dict[Tensor, Tensor]  # from a view to an earlier one that it is a transpose of
 
 
+def _is_same_view(first: Tensor, second: Tensor) -> bool:
+    return first is second or (first.shape, first.stride()) == (second.shape, second.stride())
+
+
 def _ties(members: list[Held]) -> _Ties:
     """Loading with ``assign=True``, for one, leaves different objects over the same memory."""
     ties, views = _Ties([], [], {}), dict[Any, list[Tensor]]()
     for held in members:
         tensor = held.tensor
         earlier = views.setdefault((tie_of(tensor), held.kind), [])
-        same = (
-            t
-            for t in earlier
-            if t is tensor or (t.shape, t.stride()) == (tensor.shape, tensor.stride())
-        )
-        first = next(same, None) if earlier else None
-        if first is None:
+        if same := [each for each in earlier if _is_same_view(each, tensor)]:
+            if same[0] is not tensor:
+                ties.twins.append((tensor, same[0]))
+                held = held._replace(tensor=same[0])
+        else:
             if earlier:
                 ties.transposes[tensor] = earlier[0]
             earlier.append(tensor)
-        elif first is not tensor:
-            ties.twins.append((tensor, first))
-            held = held._replace(tensor=first)
         ties.members.append(held)
     return ties
 

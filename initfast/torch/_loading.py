@@ -105,14 +105,12 @@ def _forget_the_load(owner: nn.Module, name: str, tensor: Tensor | None) -> None
 
 
 @deferral_hooks.wraps(HookPoint("torch", "nn.Module.load_state_dict"))
-def _load_state_dict(
-    original: Function, module: nn.Module, state_dict: Any, strict: Any = True, assign: Any = False
-) -> Any:
+def _load_state_dict(original: Function, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
     """With ``assign=True``, only one owner of a tied tensor may get the checkpoint's."""
-    if not assign:
-        return original(module, state_dict, strict)
+    if not (args[2] if len(args) > 2 else kwargs.get("assign")):
+        return original(module, *args, **kwargs)
     with _noting_loads(held_tensors(module, attributes=False)):
-        result = original(module, state_dict, strict, assign)
+        result = original(module, *args, **kwargs)
     restore_ties(module)
     return result
 

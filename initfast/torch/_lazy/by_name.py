@@ -145,6 +145,13 @@ def _draws_read(op: Op, inputs: list[Tensor], changed: list[Tensor]) -> Draws:
     return draws
 
 
+def _travelling(naming: Naming, draws: Draws, tensor: Tensor) -> Draws:
+    """A named tensor keeps this naming's draws to itself, as it would if it were real."""
+    if _named(naming, tensor) is None:
+        return draws
+    return {draw: each for draw, each in draws.items() if not naming.owns(each.key)}
+
+
 def _parts(joined: Tensor, sources: list[Tensor], dim: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
     sources = [source for source in sources if source.numel()]
     return zip(sources, joined.split([source.size(dim) for source in sources], dim), strict=True)
@@ -193,12 +200,7 @@ def run(naming: Naming, handle: Callable[..., Any], op: Op, args: Any, kwargs: A
     def follow(tensor: Tensor) -> Tensor:
         if (log := log_of(tensor)) is not None:
             if draws and log.contents.is_random:
-                # A named tensor has counted its draws, and would not pass them on if it were real.
-                is_named = _named(naming, tensor) is not None
-                rest = {
-                    n: each for n, each in draws.items() if not (is_named and naming.owns(each.key))
-                }
-                _note_arrivals(rest, tensor, log)
+                _note_arrivals(_travelling(naming, draws, tensor), tensor, log)
             return tensor
         is_new = op is torch.ops.aten.lift_fresh.default or not is_among(tensor, inputs)
         # A real tensor could not take a draw whose key is still to come.

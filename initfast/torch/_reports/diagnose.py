@@ -85,7 +85,7 @@ def _saturated(calls: list[Call], dense: list[Held], too_large: Trouble | None) 
 
 
 def _odd_batch(args: Any, kwargs: Any) -> str | None:
-    """Return what is wrong with the first float input, which no initialization would mend."""
+    """Return what is wrong with the first input, which no initialization would mend."""
     first = next(iter((*args, *kwargs.values())), None)
     for tensor in passes.float_tensors(first)[:1]:
         _, mean, variance = measured(local(tensor))
@@ -130,15 +130,12 @@ def _exploding(layers: list[Call], dense: list[Held]) -> Trouble | None:
 def _vanishing(layers: list[Call], dense: list[Held]) -> Trouble | None:
     # Exact zeros, forward or backward, come from a layer of zeros elsewhere.
     if live := [call for call in layers if call.row.variance]:
-        start, end = (max(call.row.variance for call in calls) for calls in _ends(live))
+        end = max(call.row.variance for call in _ends(live)[1])
         if max(call.row.variance for call in live) < _LEAST_VARIANCE:
             return Trouble("vanishing", live[0].row.name, "the signal starts too small", dense)
-        if end < min(start, live[0].row.variance, 1) / _GROWTH_LIMIT:
-            first = next(
-                c
-                for c in live
-                if c.row.variance < min(live[0].row.variance, 1) / math.sqrt(_GROWTH_LIMIT)
-            )
+        reference = min(live[0].row.variance, 1)
+        if end < reference / _GROWTH_LIMIT:
+            first = next(c for c in live if c.row.variance < reference / math.sqrt(_GROWTH_LIMIT))
             return Trouble("vanishing", first.row.name, "the signal shrinks from here on", dense)
     # The head is left out: how small it is, or what it reads, scales all other gradients alike.
     if reached := [call for call in layers if _gradient(call)][:-1]:
