@@ -9,6 +9,7 @@ import initfast.torch as init
 
 from ..golden import assert_pinned, assert_pinned_to_rounding
 from .support import eager, tensors_of
+from .test_keys_by_name import SHARING, by_name
 
 CALLS = {
     "uniform_": [(), (-0.3, 0.7), (-0.0, -0.0)],
@@ -112,3 +113,9 @@ def test_keys_by_name():
     }
     init.initialize(model, rules, seed=7)
     assert_pinned("torch.name.rules", map(raw, tensors_of(model).values()))
+
+
+@pytest.mark.parametrize("name", sorted(set(SHARING) - {"lists of scalars"}))  # pow varies by CPU
+def test_keys_of_draws_that_travel(name):
+    model = by_name(lambda: SHARING[name]("ab"), seed=7)
+    assert_pinned(f"torch.name.{name}", map(raw, tensors_of(model).values()))
