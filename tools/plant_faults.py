@@ -75,7 +75,7 @@ IN_DEFERRED_MODELS = {
     ),
     "a shard's tensors saved over one another": (
         "initfast/torch/_save.py",
-        "used + _room(tensor)",
+        "used + aligned(tensor.nbytes)",
         "used",
     ),
 }

@@ -37,8 +37,7 @@ def _meta_tensors(model: nn.Module, members: list[Held]) -> list[Tensor]:
         return []
 
     def storages(tensor: Tensor) -> set[Any]:
-        inner = filter(_compat.has_storage, _compat.inner_tensors(tensor))
-        return {each.untyped_storage() for each in inner}
+        return {each.untyped_storage() for each in _compat.stored_tensors(tensor)}
 
     own = set().union(*map(storages, tensors))
     kept = (value for _, layer in named_layers(model) for value in kept_by(layer))
@@ -110,9 +109,8 @@ def _shard_shape(tensor: Any) -> torch.Size | None:
 
 
 def _register(naming: Naming, tensor: Tensor, named: Named) -> None:
-    for inner in _compat.inner_tensors(tensor):
-        if _compat.has_storage(inner):
-            naming.add(inner, named)
+    for inner in _compat.stored_tensors(tensor):
+        naming.add(inner, named)
 
 
 def _zero_padding(members: list[Held], selected: set[Tensor]) -> list[Callable[[], Any]]:
@@ -186,13 +184,8 @@ def _apply_own_code(
         _register(naming, tensor, named)
     with _compat.watched():
         code()
-    inner = (
-        each for held in held_tensors(model, False) for each in _compat.inner_tensors(held.tensor)
-    )
-    was_replaced = any(
-        each.untyped_storage() not in naming.by_storage
-        for each in filter(_compat.has_storage, inner)
-    )
+    stored = _compat.stored_tensors(*(held.tensor for held in held_tensors(model, False)))
+    was_replaced = any(each.untyped_storage() not in naming.by_storage for each in stored)
     if not (was_replaced or any(named.was_written for named in names.values())):
         raise ValueError(
             f"{getattr(code, '__qualname__', code)} wrote none of the model's tensors. (A "

@@ -21,9 +21,13 @@ _GAIN_NAMES = {"weight", "gamma", "scale", "gain", "g"}
 LOOKUP = Layout(in_axis=(), out_axis=1, batch_axis=0)
 
 
+def is_bias(held: Held) -> bool:
+    return "bias" in held.attribute
+
+
 def own_weights(members: list[Held]) -> list[Held]:
     """Of one layer's tensors, return its weight matrices, or failing those a norm's gain."""
-    weights = [held for held in members if held.is_parameter and "bias" not in held.attribute]
+    weights = [held for held in members if held.is_parameter and not is_bias(held)]
     matrices = [held for held in weights if len(whole_shape(held.tensor)) >= 2]
     return matrices or [
         held for held in weights if held.attribute in _GAIN_NAMES or len(weights) == 1

@@ -67,10 +67,6 @@ def _write_config(model: Any, folder: Path) -> None:
         model.generation_config.save_pretrained(folder)
 
 
-def _room(tensor: Tensor) -> int:
-    return aligned(tensor.nbytes)
-
-
 def _rendered(tensors: dict[str, Tensor], memory: Tensor) -> dict[str, Tensor]:
     shard, used = {}, 0
     with _compat.plainly():
@@ -80,7 +76,7 @@ def _rendered(tensors: dict[str, Tensor], memory: Tensor) -> dict[str, Tensor]:
                 replay.write(logs.view_of(tensor), out)
             else:
                 out.copy_(logs.real_view(tensor))
-            shard[name], used = out, used + _room(tensor)
+            shard[name], used = out, used + aligned(tensor.nbytes)
     return shard
 
 
@@ -95,7 +91,7 @@ def _write_shards(shards: dict[str, dict[str, Tensor]], folder: Path) -> None:
     from safetensors.torch import save_file
     from tqdm.auto import tqdm
 
-    sizes = [sum(map(_room, tensors.values())) for tensors in shards.values()]
+    sizes = [sum(aligned(each.nbytes) for each in shard.values()) for shard in shards.values()]
     buffers = [
         torch.empty(max(sizes[turn::2], default=0), dtype=torch.uint8, device="cpu")
         for turn in (0, 1)

@@ -46,6 +46,12 @@ def inner_tensors(tensor: Tensor) -> Iterator[Tensor]:
         yield from inner_tensors(wrapped)
 
 
+def stored_tensors(*tensors: Tensor) -> Iterator[Tensor]:
+    """Yield their inner tensors that have a storage, which a sparse one does not."""
+    for tensor in tensors:
+        yield from filter(has_storage, inner_tensors(tensor))
+
+
 def lazy_signs(tensor: Tensor) -> tuple[bool, bool]:
     return tensor.is_conj(), tensor.is_neg()
 

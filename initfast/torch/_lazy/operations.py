@@ -151,9 +151,11 @@ def _should_wait(op: Op, tensors: list[Tensor], changed: list[Tensor], involved:
     )
 
 
-def _numbered(op: Op, args: Any, kwargs: Any) -> tuple[Any, Any, tuple[int, ...], list[Tensor]]:
+def _numbered(
+    op: Op, args: Any, kwargs: Any, tensors: list[Tensor]
+) -> tuple[Any, Any, tuple[int, ...], list[Tensor]]:
     """Put an `Operand` for each tensor. Also return those that change, and the tensors not read."""
-    tensors, signature = tensors_in((args, kwargs)), _signature(op)
+    signature = _signature(op)
     written = _named(signature.changed, op, args, kwargs)
     outs = _named(signature.outs, op, args, kwargs)
     numbers = list(range(len(tensors)))
@@ -199,7 +201,7 @@ def record(op: Op, args: Any, kwargs: Any, key: Key | None = None) -> Any:
     """Return the operation's deferred results, or NotImplemented if it has to run now."""
     tensors = tensors_in((args, kwargs))
     involved, names = logs.among(tensors), _signature(op).names
-    args, kwargs, changed, outs = _numbered(op, args, kwargs)
+    args, kwargs, changed, outs = _numbered(op, args, kwargs, tensors)
     stand_ins = [Geometry.of(tensor).on_meta() for tensor in tensors]
     if (result := _on_meta(op, args, kwargs, stand_ins)) is NotImplemented:
         return NotImplemented

@@ -68,7 +68,7 @@ def _rules(members: list[Held], chosen: list[Held], scheme: Callable[..., Any]) 
     classes, rules = _whole_classes(members, chosen), dict[Any, Any]()
     for held in chosen:
         name, kind = glob.escape(held.name), type(held.owner)
-        if "bias" in held.attribute:
+        if _layers.is_bias(held):
             rules[name] = zeros
         elif isinstance(held.owner, _layers.EMBEDDINGS) and tie_of(held.tensor) in heads:
             # As a lookup it would get a variance of 1, which is far too much for an output layer.
@@ -115,7 +115,7 @@ def advise(
             direct.append(held)
     limit = _LARGEST_SATURATING_BIAS if trouble.verdict == "saturated" else _LARGEST_BIAS
     own = (held for held in members if held.path == trouble.culprit and held.is_parameter)
-    direct += [h for h in own if "bias" in h.attribute and size_of(description[h.name]) > limit]
+    direct += [h for h in own if _layers.is_bias(h) and size_of(description[h.name]) > limit]
 
     scheme, remedies = _scheme(calls), []
     if rules := _rules(members, direct, scheme):

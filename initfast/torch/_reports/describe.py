@@ -169,7 +169,7 @@ class _Surveyed(NamedTuple):
             if not (norms := magnitude and magnitude.moments):
                 return None
             # Along whichever axis, the squares of these norms sum to those of the weight.
-            variance = (norms.mean * norms.mean + norms.variance) * norms.size / self.moments.size
+            variance = norms.mean_square * norms.size / self.moments.size
         return math.sqrt(variance * fans(shape, layout)[0])
 
     def entry(self, name: str, by_name: Mapping[str, "_Surveyed"]) -> Entry:

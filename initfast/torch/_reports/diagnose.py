@@ -33,7 +33,7 @@ def _found(description: Description, kind: str, members: list[Held]) -> list[Hel
 
 def _broken(description: Description, parameters: list[Held]) -> Trouble | None:
     if found := _found(description, "not_finite", parameters):
-        known = [held for held in found if _is_weight(held) or "bias" in held.attribute]
+        known = [held for held in found if _is_weight(held) or _layers.is_bias(held)]
         return Trouble("exploding", found[0].path, f"{found[0].name} is not finite", known, True)
     if found := _found(description, "symmetric", parameters):
         return Trouble("symmetric", found[0].path, "its units start alike", found, True)
@@ -88,8 +88,8 @@ def _odd_batch(args: Any, kwargs: Any) -> str | None:
     """Return what is wrong with the first input, which no initialization would mend."""
     first = next(iter((*args, *kwargs.values())), None)
     for tensor in passes.float_tensors(first)[:1]:
-        _, mean, variance = measured(local(tensor))
-        if not (size := math.sqrt(mean * mean + variance)) <= _LARGEST_INPUT and tensor.numel():
+        size = math.sqrt(measured(local(tensor)).mean_square)
+        if not size <= _LARGEST_INPUT and tensor.numel():
             return f"values of size {size:.3g}" if math.isfinite(size) else "NaN or infinity"
     return None
 

@@ -26,6 +26,10 @@ class Moments(NamedTuple):
     mean: float
     variance: float
 
+    @property
+    def mean_square(self) -> float:
+        return self.variance + self.mean * self.mean
+
     @classmethod
     def pooled(cls, parts: Iterable["Moments"]) -> "Moments":
         parts = [part for part in parts if part.size]

@@ -100,9 +100,9 @@ class _Watcher:
     def _watch_gradient(self, tensor: Tensor, calls: list[Call]) -> None:
         def note(gradient: Tensor | None) -> None:
             if gradient is not None and gradient.layout is torch.strided:
-                _, mean, variance = measured(local(gradient))
+                mean_square = measured(local(gradient)).mean_square
                 for call in calls:
-                    call.row = call.row._replace(gradient_variance=variance + mean * mean)
+                    call.row = call.row._replace(gradient_variance=mean_square)
 
         # An in-place activation on a view would cut the view's own hook out of the graph.
         base, _ = _compat.view_chain(tensor)

@@ -53,23 +53,18 @@ def _written_by(func: Any, args: Any, kwargs: Any) -> Any:
     return kwargs.get("out")
 
 
-def _with_own_memory(tensors: list[Tensor]) -> Iterator[Tensor]:
-    inner = (each for tensor in tensors for each in _compat.inner_tensors(tensor))
-    return filter(_has_own_memory, inner)
-
-
 class _GuardingWeights(TorchFunctionMode):
     """Copies a weight just before it is first written. To copy them all would double the memory."""
 
     def __init__(self, weights: list[Tensor], undo: contextlib.ExitStack) -> None:
         self.undo = undo
         self.unwritten: dict[Any, list[Tensor]] = {}
-        for weight in _with_own_memory(weights):
+        for weight in _compat.stored_tensors(*weights):
             self.unwritten.setdefault(weight.untyped_storage(), []).append(weight.data)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (written := _written_by(func, args, kwargs or {})) is not None:
-            for tensor in _with_own_memory(tensors_in(written)):
+            for tensor in _compat.stored_tensors(*tensors_in(written)):
                 for weight in self.unwritten.pop(tensor.untyped_storage(), ()):
                     _keep_values(weight, self.undo)
         return func(*args, **kwargs or {})
